@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint bench bench-strategies
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/fedsift demo
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# MNIST=folder reads the IDX files from there instead of downloading them.
+bench: install
+	$(BIN)/python -m benchmarks.speed $(if $(MNIST),--source $(MNIST))
+
+bench-strategies: install
+	$(BIN)/python -m benchmarks.strategies $(if $(MNIST),--source $(MNIST))

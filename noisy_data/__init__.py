@@ -1,0 +1,1 @@
+"""Sources, partitions, noise and scene folders."""

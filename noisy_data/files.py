@@ -1,0 +1,78 @@
+"""Files and folders that appear whole or not at all."""
+
+import errno
+import hashlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from noisy_data.errors import InputError
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace `path` in one move: a crash or a full disk leaves the old content."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def describe_write_failure(path: Path, error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"Cannot write {path}: the disk is full. Free some space."
+    return f"Cannot write {path}: {error.strerror or error}."
+
+
+def check_destination(out: Path, *, force: bool, is_ours: bool, kind: str) -> None:
+    """Refuse an output folder that holds anything; `force` replaces only a `kind` of ours."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return
+    if not is_ours:
+        raise InputError(
+            f"{out} exists and is not a {kind}, so not even --force replaces it. "
+            "Choose another --out."
+        )
+    if not force:
+        raise InputError(f"{out} already holds a {kind}. Choose another --out, or pass --force.")
+
+
+def check_free_space(out: Path, needed: int) -> None:
+    existing = next(folder for folder in (out, *out.parents) if folder.exists())
+    free = shutil.disk_usage(existing).free
+    if free < needed:
+        raise InputError(
+            f"The disk is too full for {out}: it needs {needed / 1e6:,.1f} MB and has "
+            f"{free / 1e6:,.1f} MB. Free some space, or choose another --out."
+        )
+
+
+@contextmanager
+def staged_folder(out: Path) -> Iterator[Path]:
+    """Yield a folder that becomes `out` on success. What was at `out` stays until then."""
+    token = secrets.token_hex(4)
+    staging = out.with_name(f".{out.name}.{token}.partial")
+    replaced = out.with_name(f".{out.name}.{token}.replaced")
+    try:
+        staging.mkdir(parents=True)
+        yield staging
+        if out.exists():
+            out.rename(replaced)
+        staging.rename(out)
+        shutil.rmtree(replaced, ignore_errors=True)
+    except OSError as error:
+        raise InputError(describe_write_failure(out, error)) from error
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)

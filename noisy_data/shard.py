@@ -1,0 +1,109 @@
+"""A shard: one client's samples and given labels, in a read-only folder that stands alone."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from noisy_data.dataset import Images, Ints, Task
+from noisy_data.errors import InputError
+from noisy_data.files import sha256_of
+from noisy_data.manifest import Manifest
+
+INPUTS, LABELS, IDS = "inputs.npy", "labels.npy", "ids.npy"
+RESTORE = "Copy the shard again, or rebuild the scene."
+
+
+class ShardManifest(Manifest):
+    FILE: ClassVar[str] = "shard.json"
+    KIND: ClassVar[str] = "shard"
+
+    name: str
+    size: int
+    task: Task
+    files: dict[str, str]  # name to SHA-256
+    checksum: str = ""
+
+    def expected_checksum(self) -> str:
+        # Only stored fields count, so that a later field with a default keeps old shards valid.
+        return checksum_of(self.model_dump(mode="json", exclude={"checksum"}, exclude_unset=True))
+
+
+def checksum_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Shard:
+    folder: Path
+    manifest: ShardManifest
+
+    @property
+    def inputs(self) -> Images:
+        return _mapped(self.folder / INPUTS, self.manifest.checksum)
+
+    @property
+    def labels(self) -> Ints:
+        labels: Ints = np.load(self.folder / LABELS)
+        return labels
+
+    @property
+    def ids(self) -> Ints:
+        """Each sample's row in its source."""
+        ids: Ints = np.load(self.folder / IDS)
+        return ids
+
+
+# Each map holds a file descriptor, and a scene may have more shards than a process has those.
+@lru_cache(maxsize=128)
+def _mapped(path: Path, checksum: str) -> Images:
+    return np.asarray(np.load(path, mmap_mode="r"))
+
+
+def save_array(path: Path, array: NDArray[Any]) -> None:
+    # `np.save` reports a full disk without an error number; a plain write does.
+    array = np.ascontiguousarray(array)
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+        file.write(array.data)
+
+
+def write_shard(folder: Path, task: Task, inputs: Images, labels: Ints, ids: Ints) -> ShardManifest:
+    folder.mkdir()
+    arrays: dict[str, NDArray[Any]] = {INPUTS: inputs, LABELS: labels, IDS: ids}
+    for name, array in arrays.items():
+        save_array(folder / name, array)
+    manifest = ShardManifest(
+        format=ShardManifest.FORMAT,
+        name=folder.name,
+        size=len(labels),
+        task=task,
+        files={name: sha256_of(folder / name) for name in arrays},
+    )
+    manifest = manifest.model_copy(update={"checksum": manifest.expected_checksum()})
+    manifest.write(folder)
+    return manifest
+
+
+def open_shard(folder: Path) -> Shard:
+    """Open a shard after checking every byte of it against its checksums."""
+    manifest = ShardManifest.read(folder)
+    if manifest.checksum != manifest.expected_checksum():
+        raise InputError(f"{folder / manifest.FILE} was edited after it was built. {RESTORE}")
+    for name, checksum in manifest.files.items():
+        check_file(folder / name, checksum, RESTORE)
+    return Shard(folder, manifest)
+
+
+def check_file(path: Path, checksum: str, fix: str) -> None:
+    try:
+        intact = sha256_of(path) == checksum
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. {fix}") from error
+    if not intact:
+        raise InputError(f"{path} does not match its checksum: it was truncated or edited. {fix}")

@@ -1,10 +1,13 @@
 """A data set as it comes from its source, before partition and noise."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
+
+from noisy_data.image_files import ImageFiles
 
 Images = NDArray[np.uint8]
 """Samples x height x width x channels."""
@@ -27,7 +30,11 @@ class Task(BaseModel):
 @dataclass(frozen=True)
 class Dataset:
     task: Task
-    train_inputs: Images
+    train_inputs: Images | ImageFiles
     train_labels: Ints
-    test_inputs: Images
+    test_inputs: Images | ImageFiles
     test_labels: Ints
+    real_labels: Mapping[str, Ints] = field(default_factory=dict)  # noisy sets, the default first
+    has_truth: bool = True  # if not, `train_labels` are noisy too
+    asym_block: int | None = None  # asymmetric noise stays within blocks of this many class ids
+    balanced_subset: int | None = None  # a scene uses this many samples, evenly from each class

@@ -75,4 +75,6 @@ def staged_folder(out: Path) -> Iterator[Path]:
     except OSError as error:
         raise InputError(describe_write_failure(out, error)) from error
     finally:
+        if os.path.lexists(replaced) and not out.exists():  # stopped between the two moves
+            replaced.rename(out)
         shutil.rmtree(staging, ignore_errors=True)

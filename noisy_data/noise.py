@@ -1,16 +1,10 @@
-"""FedNoisy's label noise: an exact number of labels change, and each really changes.
+"""The kinds of label noise, as --noise spells them."""
 
-Python's stream picks the samples and NumPy's picks rates and wrong labels, as in the benchmark.
-"""
-
-import random
 from dataclasses import dataclass
+from pathlib import Path
 
-import numpy as np
-from numpy.random import RandomState
-
-from noisy_data.dataset import Ints
-from noisy_data.errors import InputError, unknown
+from noisy_data.errors import InputError, suggest
+from noisy_data.tables import Table, read_table
 
 FORMS = {
     "clean": "clean",
@@ -18,91 +12,63 @@ FORMS = {
     "global-asym": "global-asym=0.4",
     "local-sym": "local-sym=0.3,0.5",
     "local-asym": "local-asym=0.3,0.5",
+    "share-sym": "share-sym=0.6,0.3,0.5",
+    "share-asym": "share-asym=0.6,0.3,0.5",
+    "map": "map=FILE,0.4",
+    "matrix": "matrix=FILE",
+    "real": "real",
 }
+NUMBERS = {"global": 1, "local": 2, "share": 3, "map": 1}
 
 
 @dataclass(frozen=True)
 class Noise:
     kind: str
-    rates: tuple[float, ...] = ()
+    numbers: tuple[float, ...] = ()  # a rate, or MIN and MAX, or SHARE, MIN and MAX
+    label_set: str = ""
+    table: Table | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Noise":
         kind, equals, argument = (part.strip() for part in text.partition("="))
         if kind not in FORMS:
-            raise unknown("noise", text, FORMS.values())
-        malformed = InputError(f"The noise '{text}' must be written like {FORMS[kind]}.")
+            hint = suggest(kind, FORMS)
+            raise InputError(f"Unknown --noise '{text}'. {hint}")
+        malformed = InputError(f"--noise '{text}' must be written like {FORMS[kind]}.")
+        if equals and not argument:
+            raise malformed
+        if kind == "real":
+            return cls(kind, label_set=argument)
+        file = ""
+        if kind == "map":
+            file, _, argument = argument.rpartition(",")
+        elif kind == "matrix":
+            file, argument = argument, ""
         try:
-            rates = tuple(map(float, argument.split(","))) if equals else ()
+            numbers = tuple(map(float, argument.split(","))) if argument else ()
         except ValueError:
             raise malformed from None
-        noise = cls(kind, rates)
-        if len(rates) != (2 if noise.is_local else 1 if noise.is_global else 0):
+        if len(numbers) != NUMBERS.get(cls(kind).family, 0) or ("FILE" in FORMS[kind] and not file):
             raise malformed
-        if not all(0 <= rate <= 1 for rate in rates):
-            raise InputError(f"A noise rate lies between 0 and 1, but got '{text}'.")
-        if list(rates) != sorted(rates):
-            raise InputError(f"In '{text}' the minimum is above the maximum. Swap them.")
-        return noise
+        if not all(0 <= number <= 1 for number in numbers):
+            raise InputError(f"A --noise rate or share lies between 0 and 1, but got '{text}'.")
+        if len(numbers) > 1 and numbers[-2] > numbers[-1]:
+            raise InputError(f"In --noise '{text}' the minimum is above the maximum. Swap them.")
+        return cls(kind, numbers, table=read_table(Path(file.strip())) if file else None)
 
     @property
-    def is_global(self) -> bool:
-        return self.kind.startswith("global-")
+    def family(self) -> str:
+        return self.kind.partition("-")[0]
 
     @property
-    def is_local(self) -> bool:
-        return self.kind.startswith("local-")
+    def is_per_client(self) -> bool:
+        return self.family in ("local", "share")
 
     @property
     def is_symmetric(self) -> bool:
         return self.kind.endswith("-sym")
 
     def __str__(self) -> str:
-        return f"{self.kind}={','.join(map(str, self.rates))}" if self.rates else self.kind
-
-
-def corrupt_globally(
-    noise: Noise, labels: Ints, num_classes: int, rng: RandomState, seed: int
-) -> Ints:
-    """Return labels with one rate of noise over the whole data set."""
-    chosen = _choose(len(labels), noise.rates[0], random.Random(seed))
-    return _flip(labels, chosen, np.arange(num_classes), noise.is_symmetric, rng)
-
-
-def corrupt_locally(
-    noise: Noise, labels: Ints, parts: list[Ints], rng: RandomState, seed: int
-) -> tuple[Ints, list[float], list[str]]:
-    """Give each client its own rate, within its own classes. Return labels, rates and notes."""
-    lowest, highest = noise.rates
-    rates: list[float] = rng.uniform(lowest, highest, len(parts)).tolist()
-    picker = random.Random(seed)
-    given = labels.copy()
-    untouched = []
-    for client, part in enumerate(parts):
-        chosen = _choose(len(part), rates[client], picker)
-        classes = np.unique(labels[part])
-        if len(classes) > 1:
-            given[part] = _flip(labels[part], chosen, classes, noise.is_symmetric, rng)
-        else:
-            rates[client] = 0.0
-            untouched.append(f"client-{client}")
-    note = f"These clients hold one class, so they keep their labels: {', '.join(untouched)}."
-    return given, rates, [note] if untouched else []
-
-
-def _choose(size: int, rate: float, picker: random.Random) -> Ints:
-    positions = list(range(size))
-    picker.shuffle(positions)
-    return np.sort(np.array(positions[: int(rate * size)], dtype=np.int64))
-
-
-def _flip(labels: Ints, chosen: Ints, classes: Ints, symmetric: bool, rng: RandomState) -> Ints:
-    rank = np.searchsorted(classes, labels[chosen])
-    if symmetric:
-        other = rng.randint(len(classes) - 1, size=len(chosen))
-        wrong = other + (other >= rank)
-    else:
-        wrong = (rank + 1) % len(classes)
-    flipped = labels.copy()
-    flipped[chosen] = classes[wrong]
-    return flipped
+        name = self.table.path.name if self.table else self.label_set
+        argument = ",".join(filter(None, [name, *map(str, self.numbers)]))
+        return f"{self.kind}={argument}" if argument else self.kind

@@ -34,10 +34,10 @@ class Partition:
         kind, equals, argument = (part.strip() for part in text.partition("="))
         kind = "noniid-#label" if kind == "noniid-label" else kind
         if kind not in FORMS:
-            raise unknown("partition", text, FORMS.values())
+            raise unknown("--partition", text, FORMS.values())
         if kind == "iid":
             if equals:
-                raise InputError(f"The partition iid takes no value, but got '{text}'.")
+                raise InputError(f"--partition iid takes no value, but got '{text}'.")
             return cls(kind)
         whole = kind == "noniid-#label"
         try:
@@ -46,7 +46,7 @@ class Partition:
             value = 0
         if not 0 < value < math.inf:
             raise InputError(
-                f"The partition '{text}' needs a {'whole ' * whole}number above 0, "
+                f"--partition '{text}' needs a {'whole ' * whole}number above 0, "
                 f"as in {FORMS[kind]}."
             )
         return cls(kind, value)
@@ -84,13 +84,13 @@ def _cut(indices: Ints, sizes: Ints) -> list[Ints]:
 
 
 def _shares(alpha: float, clients: int, rng: RandomState) -> NDArray[np.float64]:
-    shares = rng.dirichlet(np.full(clients, alpha))
+    shares: NDArray[np.float64] = rng.dirichlet(np.full(clients, alpha))
     if np.isfinite(shares).all() and shares.any():
         return shares
     # The gamma draws underflowed or overflowed: take the distribution's limit.
     if alpha > 1:
         return np.full(clients, 1 / clients)
-    return (np.arange(clients) == rng.randint(clients)).astype(np.float64)
+    return np.eye(1, clients, rng.randint(clients)).ravel()
 
 
 def _draw_sizes(total: int, clients: int, alpha: float, rng: RandomState, notes: list[str]) -> Ints:

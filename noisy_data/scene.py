@@ -51,7 +51,9 @@ def open_scene(folder: Path) -> Scene:
         try:
             shards.append(open_shard(path))
             if shards[-1].manifest.checksum != checksum:
-                problems.append(f"{path} is not the shard that this scene was built with. {RESTORE}")
+                problems.append(
+                    f"{path} is not the shard that this scene was built with. {RESTORE}"
+                )
         except InputError as error:
             problems.append(str(error))
         if len(problems) == MAX_LISTED:

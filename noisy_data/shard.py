@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from noisy_data.dataset import Images, Ints, Task
 from noisy_data.errors import InputError
 from noisy_data.files import sha256_of
+from noisy_data.image_files import ImageFiles
 from noisy_data.manifest import Manifest
 
 INPUTS, LABELS, IDS = "inputs.npy", "labels.npy", "ids.npy"
@@ -65,17 +66,25 @@ def _mapped(path: Path, checksum: str) -> Images:
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
-def save_array(path: Path, array: NDArray[Any]) -> None:
+def save_array(path: Path, array: NDArray[Any] | ImageFiles) -> None:
+    if isinstance(array, ImageFiles):
+        header = {"descr": "|u1", "fortran_order": False, "shape": array.shape}
+        pieces = iter(array)
+    else:
+        array = np.ascontiguousarray(array)
+        header, pieces = dict(np.lib.format.header_data_from_array_1_0(array)), iter([array])
     # `np.save` reports a full disk without an error number; a plain write does.
-    array = np.ascontiguousarray(array)
     with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-        file.write(array.data)
+        np.lib.format.write_array_header_1_0(file, header)
+        for piece in pieces:
+            file.write(piece.data)
 
 
-def write_shard(folder: Path, task: Task, inputs: Images, labels: Ints, ids: Ints) -> ShardManifest:
+def write_shard(
+    folder: Path, task: Task, inputs: Images | ImageFiles, labels: Ints, ids: Ints
+) -> ShardManifest:
     folder.mkdir()
-    arrays: dict[str, NDArray[Any]] = {INPUTS: inputs, LABELS: labels, IDS: ids}
+    arrays: dict[str, NDArray[Any] | ImageFiles] = {INPUTS: inputs, LABELS: labels, IDS: ids}
     for name, array in arrays.items():
         save_array(folder / name, array)
     manifest = ShardManifest(

@@ -1,16 +1,13 @@
 """MNIST and Fashion-MNIST, from their four IDX files."""
 
-import os
-import sys
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from noisy_data.dataset import Dataset, Images, Ints, Task
 from noisy_data.errors import InputError
+from noisy_data.sources.download import download
 from noisy_data.sources.idx import read_idx
+from noisy_data.sources.labels import checked_labels
 
 
 @dataclass(frozen=True)
@@ -61,17 +58,8 @@ def _read_split(family: _Family, folders: list[Path], split: str) -> tuple[Image
     images_path = _find(folders, f"{split}-images", "idx3-ubyte")
     labels_path = _find(folders, f"{split}-labels", "idx1-ubyte")
     images, labels = read_idx(images_path, 3), read_idx(labels_path, 1)
-    if len(images) != len(labels):
-        raise InputError(
-            f"{images_path} has {len(images):,} images but {labels_path} has {len(labels):,} "
-            "labels. They must come from the same data set."
-        )
-    if labels.max() >= len(family.classes):
-        raise InputError(
-            f"{labels_path} holds the label {labels.max()}, but {family.name} has only the "
-            f"labels 0 to {len(family.classes) - 1}."
-        )
-    return images[..., None], labels.astype(np.int64)
+    allowed = range(len(family.classes))
+    return images[..., None], checked_labels(labels, len(images), allowed, labels_path)
 
 
 def _find(folders: list[Path], stem: str, ending: str) -> Path:
@@ -86,13 +74,6 @@ def _find(folders: list[Path], stem: str, ending: str) -> Path:
 def _download(family: _Family) -> Path:
     from torchvision import datasets  # slow to import
 
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedsift"
-    try:
-        with redirect_stdout(sys.stderr):
-            getattr(datasets, family.torchvision_name)(cache, download=True)
-    except (OSError, RuntimeError) as error:
-        raise InputError(
-            f"Could not download {family.name} into {cache}. Fetch its four IDX files "
-            f"elsewhere and pass their folder as --source. The cause: {str(error).strip()}"
-        ) from error
-    return cache
+    remote = getattr(datasets, family.torchvision_name)
+    files = [([url + name for url in remote.mirrors], name, md5) for name, md5 in remote.resources]
+    return download(family.name, family.name, files)

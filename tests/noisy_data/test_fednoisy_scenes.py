@@ -6,11 +6,13 @@ import json
 import numpy as np
 import pytest
 
-from noisy_data.build import Recipe, deal, write_scene
+from noisy_data.build import Recipe, write_scene
+from noisy_data.dealing import deal
 from noisy_data.inspection import inspect_folder
 from noisy_data.scene import open_scene
 from noisy_data.sources import load_dataset
 from noisy_data.truth import read_true_labels
+from tests.noisy_data.makers import labelled
 
 PARTITIONS = ["iid", "noniid-quantity=0.1", "noniid-labeldir=0.1", "noniid-#label=3"]
 NOISES = ["clean", "global-sym=0.4", "global-asym=0.4", "local-sym=0.3,0.5", "local-asym=0.3,0.5"]
@@ -69,7 +71,7 @@ def test_mnist_scene_matches_fednoisy(partition, noise, mnist, real_data, tmp_pa
     ],
 )
 def test_ten_even_classes_give_fednoisys_sizes_and_rates(partition, sizes, rates):
-    dealt = deal(Recipe.parse(10, partition, "local-sym=0.3,0.5"), np.arange(50_000) % 10, 10)
+    dealt = deal(Recipe.parse(10, partition, "local-sym=0.3,0.5"), labelled(np.arange(50_000) % 10))
 
     assert [len(part) for part in dealt.parts] == sizes
     assert dealt.rates[:3] == pytest.approx(rates, abs=5e-5)

@@ -1,0 +1,56 @@
+"""The settings that turn a data set into a scene."""
+
+from dataclasses import dataclass
+
+from noisy_data.errors import InputError, raise_all, unknown
+from noisy_data.noise import Noise
+from noisy_data.partitions import Partition
+
+MAX_CLIENTS = 10_000
+MAX_SEED = 2**32 - 1
+SPLITS = ("clean", "corrupted")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    clients: int
+    partition: Partition
+    noise: Noise
+    split_on: str
+    seed: int
+    samples: int | None = None
+
+    @classmethod
+    def parse(
+        cls,
+        clients: int = 10,
+        partition: str = "iid",
+        noise: str = "clean",
+        split_on: str = "clean",
+        seed: int = 1,
+        samples: int | None = None,
+    ) -> "Recipe":
+        problems = []
+        if not 1 <= clients <= MAX_CLIENTS:
+            problems.append(f"--clients must be from 1 to {MAX_CLIENTS:,}, but got {clients}.")
+        if not 0 <= seed <= MAX_SEED:
+            problems.append(f"--seed must be from 0 to {MAX_SEED}, but got {seed}.")
+        if samples is not None and samples < max(clients, 1):
+            problems.append(f"--samples must be at least one for each client, but got {samples}.")
+        if split_on not in SPLITS:
+            problems.append(str(unknown("--split-on", split_on, SPLITS)))
+        try:
+            parsed_partition = Partition.parse(partition)
+        except InputError as error:
+            problems.append(str(error))
+        try:
+            parsed_noise = Noise.parse(noise)
+            if parsed_noise.is_per_client and split_on == "corrupted":
+                problems.append(
+                    f"{parsed_noise.kind} noise is drawn within each client, so the split comes "
+                    "first. Use --split-on clean, or globalized noise."
+                )
+        except InputError as error:
+            problems.append(str(error))
+        raise_all(problems)
+        return cls(clients, parsed_partition, parsed_noise, split_on, seed, samples)

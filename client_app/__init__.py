@@ -1,0 +1,1 @@
+"""The ClientApp: it answers the server from one client's folder."""

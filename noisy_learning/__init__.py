@@ -1,0 +1,1 @@
+"""Models, batches and noisy-label methods. Nothing here knows about Flower."""

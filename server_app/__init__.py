@@ -1,0 +1,1 @@
+"""The ServerApp: it chooses grid and strategy, scores each round, and keeps the run folder."""

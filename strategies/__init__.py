@@ -1,0 +1,9 @@
+"""Who trains when. To add a strategy: a `RoundStrategy`, and a line in `STRATEGIES`."""
+
+STRATEGIES = {
+    "fedavg": "strategies.fedavg:PlainFedAvg",
+    "weighted-fedavg": "strategies.fedavg:WeightedFedAvg",
+    "cycle": "strategies.cycle:Cycle",
+    "chunked": "strategies.chunked:Chunked",
+    "semi-centralized": "strategies.semi_centralized:SemiCentralized",
+}

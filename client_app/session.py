@@ -1,0 +1,92 @@
+"""What a process keeps between the messages of one run."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from flwr.app import Context, Message
+
+from client_app.node import Node
+from client_app.state_store import StateStore
+from fed_protocol import messages
+from fed_protocol.job import Job
+from fed_protocol.settings import Settings
+from noisy_data.shard import Shard, open_shard
+from noisy_learning.devices import resolve_device
+from noisy_learning.learner import Learner, Visit
+from noisy_learning.method import Progress, State
+from noisy_learning.samples import Samples
+
+
+class Session:
+    """In simulation one process serves many nodes: they share the model, and nothing else."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.device = resolve_device(job.settings.device)
+        self.update = job.update()
+        self._clients: dict[int, LocalClient] = {}
+
+    @cached_property
+    def learner(self) -> Learner:
+        method, blueprint, seed = self.job.method(), self.job.blueprint(), self.job.settings.seed
+        return Learner(method, lambda: blueprint.network(method, seed, self.device), seed)
+
+    def client(self, context: Context) -> "LocalClient":
+        if context.node_id not in self._clients:
+            node = Node.of(context, self.job.settings)
+            shard = open_shard(node.shard)
+            folder = node.state_dir and node.state_dir / shard.manifest.name / self.job.run_id
+            store = StateStore(folder, self.device)
+            self._clients[context.node_id] = LocalClient(self, node, shard, store)
+        return self._clients[context.node_id]
+
+
+@dataclass
+class LocalClient:
+    session: Session
+    node: Node
+    shard: Shard
+    store: StateStore
+
+    @cached_property
+    def samples(self) -> Samples:
+        job = self.session.job
+        return Samples(self.shard, job.task, job.augmentation(), self.session.device)
+
+    def visit(self, message: Message, state: State) -> Visit:
+        return Visit(
+            client=self.shard.manifest.name,
+            samples=self.samples,
+            weights=messages.read_arrays(message),
+            state=state,
+            advice=messages.read_notes(message),
+            progress=Progress(round_of(message), self.session.job.horizon),
+        )
+
+
+def round_of(message: Message) -> int:
+    return int(messages.read_values(message)[messages.ROUND])
+
+
+def client_for(message: Message, context: Context) -> LocalClient:
+    job = messages.read_values(message).get(messages.JOB) or _job_from_run_config(context)
+    return _session(job).client(context)
+
+
+@lru_cache(maxsize=1)
+def _session(job: str) -> Session:
+    return Session(Job.model_validate_json(job))
+
+
+def _job_from_run_config(context: Context) -> str:
+    """Serve a ServerApp other than ours, which sends no job."""
+    known = {field.alias for field in Settings.model_fields.values()}
+    settings = Settings.parse({k: v for k, v in context.run_config.items() if k in known})
+    return Job(
+        run_id=str(context.run_id),
+        launch_id="",
+        settings=settings,
+        task=open_shard(Node.of(context, settings).shard).manifest.task,
+        horizon=settings.rounds,
+        stepwise=False,
+    ).model_dump_json()

@@ -1,0 +1,1 @@
+"""The ways in which messages travel. Strategies see only Flower's `Grid`."""

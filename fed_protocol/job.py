@@ -1,0 +1,56 @@
+"""What a client must know about the run, and what both sides build from that."""
+
+from pydantic import BaseModel, ConfigDict
+
+from fed_protocol.settings import Settings
+from noisy_data.dataset import Task
+from noisy_data.errors import InputError
+from noisy_learning.augment import Augmentation, augmentation_for
+from noisy_learning.method import Method, Setup
+from noisy_learning.methods import METHODS
+from noisy_learning.models import default_model
+from noisy_learning.models.blueprint import Blueprint
+from noisy_learning.optimizer import GlobalUpdate, Optimizer
+from noisy_learning.registry import look_up, parse_options
+
+
+class Job(BaseModel):
+    """It travels in every message, because a deployed ClientApp starts afresh for each."""
+
+    model_config = ConfigDict(frozen=True)
+
+    run_id: str  # ours, since Flower's changes on resume
+    launch_id: str  # new at each start or resume, so that nothing cached outlives one
+    settings: Settings
+    task: Task
+    horizon: int  # the rounds first planned
+    stepwise: bool
+
+    def method(self) -> Method:
+        name = self.settings.method
+        kind = look_up("method", name, METHODS)
+        if not (isinstance(kind, type) and issubclass(kind, Method)):
+            raise InputError(f"The method '{name}' must be a subclass of fedsift.Method.")
+        if kind.__abstractmethods__:
+            raise InputError(f"The method '{name}' must define loss().")
+        options = parse_options(kind.Options, self.settings.method_options, name)
+        return kind(options, Setup(self.task, self.settings.strategy, self.stepwise))
+
+    def augmentation(self) -> Augmentation:
+        return augmentation_for(self.settings.augment, self.task.dataset)
+
+    def blueprint(self) -> Blueprint:
+        settings, (height, width, channels) = self.settings, self.task.shape
+        return Blueprint(
+            name=default_model(self.task) if settings.model == "auto" else settings.model,
+            shape=(channels, *self.augmentation().output_size(height, width)),
+            classes=len(self.task.classes),
+            norm=settings.norm,
+            precision=settings.precision,
+            init_weights=settings.init_weights,
+        )
+
+    def update(self) -> GlobalUpdate:
+        s = self.settings
+        optimizer = Optimizer(s.optimizer, s.lr, s.momentum, s.weight_decay, s.lr_schedule)
+        return GlobalUpdate(optimizer, s.weight_averaging)

@@ -1,0 +1,149 @@
+"""The messages' kinds and contents. Flower's own conventions hold, so its strategies work too."""
+
+import io
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from noisy_data.dataset import Task
+from noisy_learning.arrays import Arrays
+
+# Message types
+NODE = "query.node"
+DESCRIBE = "query.describe"
+TRAIN = "train"
+PREPARE = "train.prepare"
+GRADIENT = "train.gradient"
+HANDOFF = "train.handoff"
+SUMMARISE = "train.summarise"
+EVALUATE = "evaluate"
+
+# Records
+ARRAYS = "arrays"  # the model
+SLOPE = "gradient"  # laid out like the model: a gradient, with the buffers after its forward pass
+CARRIED = "carried"  # the optimiser's state and the weight average, on their way to a host
+CONFIG = "config"
+METRICS = "metrics"
+NOTES = "notes"  # a method's advice going down, or its summary going up
+FACTS = "facts"
+
+# Keys in CONFIG
+JOB = "job"
+ROUND = "server-round"
+PROXIMAL = "proximal-mu"
+EPOCH, START, COUNT = "epoch", "start", "count"
+RUNNING_COUNT, RUNNING_LOSS, STEP_AT = "running-count", "running-loss", "step-at"
+
+# Keys in METRICS
+EXAMPLES = "num-examples"
+LOSS = "loss"
+ACCURACY = "accuracy"
+
+
+class NodeFacts(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    partitions: int | None  # None unless Flower deals out the scene's shards
+    has_own_shard: bool
+
+
+class ClientFacts(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    size: int
+    task: Task
+    allows_gradients: bool
+    min_chunk: int
+
+
+@dataclass(frozen=True)
+class Client:
+    node_id: int
+    facts: ClientFacts
+
+    @property
+    def name(self) -> str:
+        return self.facts.name
+
+    @property
+    def size(self) -> int:
+        return self.facts.size
+
+
+def to_record(arrays: Arrays) -> ArrayRecord:
+    """Encode as Flower does, in `.npy` form, without the cost of `np.save`."""
+    record = ArrayRecord()
+    for name, array in arrays.items():
+        dtype = array.dtype.name
+        data = b"".join([_npy_header(dtype, array.shape), np.ascontiguousarray(array).data])
+        record[name] = Array(dtype, array.shape, "numpy.ndarray", data)
+    return record
+
+
+def from_record(record: ArrayRecord) -> Arrays:
+    """Decode without copying. The arrays are read-only."""
+    return {name: _decode(array) for name, array in record.items()}
+
+
+def read_arrays(message: Message, key: str = ARRAYS) -> Arrays:
+    record = message.content[key]
+    if not isinstance(record, ArrayRecord):
+        raise TypeError(f"The record '{key}' holds no arrays.")
+    return from_record(record)
+
+
+def read_values(message: Message, key: str = CONFIG) -> Any:
+    return message.content[key]
+
+
+def to_notes(arrays: Arrays) -> ConfigRecord:
+    # Not an ArrayRecord, because Flower's strategies accept just one of those in a reply.
+    plain = {name: np.array(array, order="C") for name, array in arrays.items()}
+    return ConfigRecord({NOTES: safetensors.numpy.save(plain)})
+
+
+def read_notes(message: Message) -> Arrays:
+    if NOTES not in message.content:
+        return {}
+    return dict(sorted(safetensors.numpy.load(read_values(message, NOTES)[NOTES]).items()))
+
+
+def to_facts(facts: BaseModel) -> RecordDict:
+    return RecordDict({FACTS: ConfigRecord({FACTS: facts.model_dump_json()})})
+
+
+def read_facts(message: Message) -> str:
+    return str(read_values(message, FACTS)[FACTS])
+
+
+def payload_bytes(message: Message) -> int:
+    """The size of a message's arrays and notes, which is nearly all of it."""
+    total = 0
+    for key, record in message.content.items():
+        if isinstance(record, ArrayRecord):
+            total += sum(len(array.data) for array in record.values())
+        elif key == NOTES:
+            total += record.count_bytes()
+    return total
+
+
+@lru_cache(maxsize=64)
+def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    fields = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()
+
+
+def _decode(array: Array) -> NDArray[Any]:
+    header = _npy_header(array.dtype, tuple(array.shape))
+    if not array.data.startswith(header):
+        return array.numpy()
+    return np.frombuffer(array.data, array.dtype, offset=len(header)).reshape(array.shape)

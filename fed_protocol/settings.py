@@ -1,0 +1,113 @@
+"""Every run setting. Flags, `--config` files and `flwr run --run-config` use these names."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from noisy_data.errors import InputError
+from noisy_learning.methods import METHODS
+from noisy_learning.models import MODELS
+from noisy_learning.registry import Options, validate
+
+MAX_CONFIG_BYTES = 2**20
+OWN = "or your own, as package.module:Name."
+PATHS = ("scene", "out")
+# These say where and how a run is computed, not what: a resumed run may change them.
+MOVABLE = ("scene", "rounds", "grid", "device", "workers", "timeout", "min-clients")
+
+
+class Settings(Options):
+    scene: str = Field("", description="The scene folder to train on.")
+    out: str = Field("", description="The run folder to write.")
+    force: bool = Field(False, description="Replace the run that is in --out.")
+
+    strategy: str = Field(
+        "weighted-fedavg",
+        description="Who trains when: fedavg, weighted-fedavg, cycle, chunked, semi-centralized, "
+        f"fedprox, fedadam, fedmedian, fedtrimmedavg, krum, {OWN}",
+    )
+    strategy_options: str = Field("", description="The strategy's own settings: name=value,...")
+    method: str = Field(
+        "ce", description=f"How to learn from noisy labels: {', '.join(METHODS)}, {OWN}"
+    )
+    method_options: str = Field("", description="The method's own settings: name=value,...")
+    model: str = Field("auto", description=f"auto (by data set), {', '.join(MODELS)}, {OWN}")
+    init_weights: str = Field(
+        "auto", description="auto (pretrained if the model is), random, or a weights file."
+    )
+    norm: Literal["auto", "batch", "group", "frozen"] = Field(
+        "auto", description="What BatchNorm layers become."
+    )
+    augment: str = Field("auto", description="auto (by data set), none, or a named augmentation.")
+
+    rounds: int = Field(10, ge=1, le=1_000_000, description="Visits to the clients' data.")
+    local_epochs: int = Field(1, ge=1, le=1000, description="Passes over a shard in a round.")
+    batch_size: int = Field(128, ge=1, le=1_000_000, description="Samples in an optimiser step.")
+    fraction: float = Field(1.0, gt=0, le=1, description="Share of the clients in each round.")
+    min_clients: int = Field(1, ge=1, description="Fail a round that fewer clients finish.")
+    window: int = Field(2, ge=1, description="Clients in each step of a step strategy.")
+    order: Literal["spread", "paper"] = Field(
+        "spread", description="Spread each client's chunks over the round, or go largest first."
+    )
+
+    optimizer: Literal["sgd", "adam", "adamw"] = Field("sgd", description="The optimiser.")
+    lr: float = Field(0.01, gt=0, description="The learning rate at the start.")
+    momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum, or Adam's first beta.")
+    weight_decay: float = Field(5e-4, ge=0, description="On all parameters.")
+    lr_schedule: Literal["constant", "cosine", "linear", "step"] = Field(
+        "constant", description="How the rate falls over the planned rounds."
+    )
+    weight_averaging: float = Field(
+        0.0, ge=0, lt=1, description="Score and save a moving average with this decay; 0 is off."
+    )
+    seed: int = Field(1, ge=0, lt=2**63, description="Drives every random draw in training.")
+
+    grid: Literal["auto", "flower", "local"] = Field("auto", description="How messages travel.")
+    device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
+    precision: Literal["auto", "fp32", "bf16"] = Field(
+        "auto", description="auto is bf16 on a GPU that has it, else fp32."
+    )
+    workers: int = Field(0, ge=0, le=256, description="Clients that train at once; 0 is auto.")
+    threads: int = Field(1, ge=1, le=256, description="Torch threads for each worker.")
+    timeout: float = Field(3600.0, gt=0, description="Seconds to wait for a client's reply.")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _plain(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, bool) and info.field_name != "force":
+            raise ValueError("it is not a switch, so it cannot be true or false")
+        if isinstance(value, Mapping) and str(info.field_name).endswith("options"):
+            return ",".join(f"{name}={item}" for name, item in value.items())
+        return str(value) if isinstance(value, Path) else value
+
+    @classmethod
+    def parse(cls, values: Mapping[str, object]) -> Self:
+        return validate(cls, values, "setting")
+
+    def given(self) -> dict[str, Any]:
+        """The settings that were set, as against left at their defaults."""
+        return self.model_dump(exclude_unset=True)
+
+    def changed(self, changes: Mapping[str, object]) -> Self:
+        return self.parse({**self.given(), **changes})
+
+
+def read_settings_file(path: Path) -> dict[str, Any]:
+    """Read a TOML file of settings. Paths in it count from the current folder, as flags do."""
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise InputError(f"{path} is over 1 MiB, so it is not a file of settings.")
+        content = path.read_bytes()
+        is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")  # as PowerShell's > writes
+        return tomllib.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f'{path} is not TOML: {error}. Write lines like lr = 0.01 and method = "gce".'
+        ) from error

@@ -1,0 +1,74 @@
+"""What people see: a progress bar on a terminal, plain lines otherwise. Text is never markup."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
+
+ROUND_LINE = re.compile(r"Round (\d+)/(\d+):")
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+UNLIMITED_WIDTH = 10_000
+
+
+def _plain(text: str, style: str = "") -> Text:
+    return Text(CONTROL.sub("?", text), style=style)
+
+
+def say(text: str) -> None:
+    Console(soft_wrap=True).print(_plain(text))
+
+
+def complain(text: str) -> None:
+    Console(stderr=True, soft_wrap=True).print(_plain(f"Error: {text}", "red"))
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for index, heading in enumerate(headings):
+        table.add_column(
+            _plain(heading), justify="left" if index < left else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*map(_plain, row))
+    Console(width=None if Console().is_terminal else UNLIMITED_WIDTH).print(table)
+
+
+class _Display(logging.Handler):
+    def __init__(self, bar: Progress, brief: bool) -> None:
+        super().__init__()
+        self._bar = bar
+        self._brief = brief
+        self._task = bar.add_task("Starting", total=None)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text, console = record.getMessage(), self._bar.console
+        if (match := ROUND_LINE.match(text)) and console.is_terminal:
+            self._bar.update(
+                self._task, description=text, completed=int(match[1]), total=int(match[2])
+            )
+        elif record.levelno >= logging.WARNING:
+            console.print(_plain(f"Warning: {text}", "yellow"))
+        elif not self._brief or record.name.endswith(".demo"):
+            console.print(_plain(text))
+
+
+@contextmanager
+def showing_progress(*, verbose: bool = False, brief: bool = False) -> Iterator[None]:
+    console, log = Console(soft_wrap=True), logging.getLogger("fedsift")
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        display = _Display(bar, brief)
+        log.addHandler(display)
+        log.setLevel(logging.DEBUG if verbose else logging.INFO)
+        try:
+            yield
+        finally:
+            log.removeHandler(display)

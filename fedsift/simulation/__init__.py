@@ -1,0 +1,1 @@
+"""`--on simulation`: a real `flwr run` on Ray, with its traps hidden."""

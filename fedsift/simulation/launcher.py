@@ -1,0 +1,92 @@
+"""Start `flwr run`, relay its progress, and find out how it really ended."""
+
+import json
+import logging
+import re
+import tempfile
+import time
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+import torch
+
+from fedsift.simulation.bundle import write_app
+from fedsift.simulation.superlink import SuperLink, simulation_superlink
+from noisy_data.errors import RunError
+from server_app.app import MARK
+from server_app.local_grid import WORKERS_A_GPU, cores
+from server_app.preflight import Plan
+
+COMPLETED = "finished:completed"
+STATUS_SECONDS = 60
+TAIL_LINES = 25
+OUR_LINE = re.compile(rf"{re.escape(MARK)} (\w+) (.*)")
+
+log = logging.getLogger("fedsift")
+
+
+def run_in_simulation(plan: Plan, run_config: dict[str, Any]) -> None:
+    log.info("Starting Flower's simulation on Ray.")
+    with tempfile.TemporaryDirectory(prefix="fedsift-", ignore_cleanup_errors=True) as scratch:
+        app, settings_file = Path(scratch, "fedsift"), Path(scratch, "settings.toml")
+        write_app(app)
+        settings_file.write_text(tomli_w.dumps(run_config), encoding="utf-8")
+        with simulation_superlink(Path(scratch, "home")) as superlink:
+            flwr_run(superlink, app, str(settings_file), _federation_config(plan))
+
+
+def flwr_run(superlink: SuperLink, app: Path, run_config: str, federation_config: str) -> None:
+    """Raise RunError unless the run completed: `flwr run` itself exits 0 either way."""
+    options = {"--run-config": run_config, "--federation-config": federation_config}
+    flags = [word for pair in options.items() if pair[1] for word in pair]
+    errors: list[str] = []
+    others: deque[str] = deque(maxlen=TAIL_LINES)
+    with superlink.flwr("run", app, *flags, "--stream") as process:
+        assert process.stdout is not None
+        try:
+            for line in process.stdout:
+                if not (ours := OUR_LINE.search(line)):
+                    others.append(line)
+                    log.debug("%s", line.rstrip())
+                elif ours[1] == "ERROR":
+                    errors.append(ours[2])
+                else:
+                    log.log(logging.getLevelNamesMapping()[ours[1]], "%s", ours[2])
+        except BaseException:
+            process.kill()
+            raise
+    status = _final_status(superlink) if process.returncode == 0 else "not started"
+    if status != COMPLETED:
+        raise RunError("\n".join(errors) or f"Flower's run is {status}:\n{''.join(others)}")
+
+
+def _final_status(superlink: SuperLink) -> str:
+    deadline = time.monotonic() + STATUS_SECONDS
+    while True:
+        output = superlink.flwr("ls", "--format", "json").communicate()[0]
+        try:
+            runs = json.loads(output[output.index("{") :])["runs"]
+            status = str(max(runs, key=lambda run: run["pending-at"])["status"])
+        except (ValueError, KeyError):
+            return "lost"
+        if status.startswith("finished") or time.monotonic() > deadline:
+            return status
+
+
+def _federation_config(plan: Plan) -> str:
+    settings, clients = plan.job.settings, len(plan.scene.clients)
+    workers = min(clients, settings.workers or max(1, cores() // settings.threads))
+    if settings.grid == "local" or (settings.grid == "auto" and plan.job.stepwise):
+        workers = 1  # Ray answers only the first question
+    config: dict[str, float] = {
+        "num-supernodes": clients,
+        "client-resources-num-cpus": settings.threads,
+    }
+    if plan.network.device.type == "cuda":
+        gpus = torch.cuda.device_count()
+        workers = workers if settings.workers else min(workers, WORKERS_A_GPU * gpus)
+        config["client-resources-num-gpus"] = 1 / -(-workers // gpus)
+    config["init-args-num-cpus"] = workers * settings.threads
+    return " ".join(f"{key}={value}" for key, value in config.items())

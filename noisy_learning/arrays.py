@@ -1,0 +1,50 @@
+"""Named arrays, and the arithmetic that is done on whole models."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+
+# A model is at most three flat arrays.
+PARAMETERS = "parameters"  # float32: all that is trained
+BUFFERS = "buffers"  # float32: running statistics and frozen parameters
+COUNTERS = "counters"  # int64: BatchNorm's batch counters and the like
+
+ROUNDING_SLACK = 1e-6
+
+
+def with_prefix(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def under_prefix(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:
+    start = f"{prefix}."
+    return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}
+
+
+def add_weighted(total: Arrays, arrays: Arrays, weight: int | np.float64) -> None:
+    """Add to a running sum, which may be empty. A float64 weight makes it a float64 sum."""
+    for name, array in arrays.items():
+        if name in total:
+            total[name] += array * weight
+        else:
+            total[name] = array * weight
+
+
+def mean_of(total: Arrays, weight: float) -> Arrays:
+    """Finish a running sum of models. Counters are truncated, and stay integers."""
+    return {
+        name: np.floor(array / weight + ROUNDING_SLACK).astype(np.int64)
+        if name == COUNTERS
+        else (array / weight).astype(np.float32, copy=False)
+        for name, array in total.items()
+    }
+
+
+def distance(first: Arrays, second: Arrays) -> float:
+    """The Euclidean distance between two models' parameters."""
+    change = first[PARAMETERS] - second[PARAMETERS]
+    return float(np.sqrt(np.square(change).sum(dtype=np.float64)))

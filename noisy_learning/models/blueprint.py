@@ -1,0 +1,72 @@
+"""From a model's name and the run's settings to a network that is ready to train."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from noisy_data.errors import InputError
+from noisy_learning.devices import uses_bfloat16
+from noisy_learning.method import Method
+from noisy_learning.models import MODELS
+from noisy_learning.models.norm import replace_batch_norm
+from noisy_learning.network import Network
+from noisy_learning.randomness import seed_for, seeded_torch
+from noisy_learning.registry import look_up
+
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    name: str
+    shape: tuple[int, int, int]  # channels, height, width, after augmentation
+    classes: int
+    norm: str = "batch"
+    precision: str = "auto"
+    init_weights: str = "auto"
+
+    def is_pretrained(self) -> bool:
+        """Whether the first weights are other than random."""
+        return False
+
+    def network(
+        self, method: Method, seed: int, device: torch.device, *, initial: bool = False
+    ) -> Network:
+        """Build what `method` trains. Only an `initial` one reads pretrained weights."""
+
+        def make_model() -> nn.Module:
+            model = self.architecture()
+            replace_batch_norm(model, self.norm)
+            if uses_bfloat16(self.precision, device):
+                model.forward = _in_bfloat16(model.forward, device)
+            return model
+
+        # Built on the CPU, so that a seed gives the same start on any device.
+        with seeded_torch(seed_for(seed, "model"), CPU):
+            return Network(method.build(make_model), device)
+
+    def architecture(self) -> nn.Module:
+        factory = look_up("model", self.name, MODELS)
+        try:
+            model = factory(self.shape, self.classes)
+        except InputError:
+            raise
+        except Exception as error:  # a user's model may raise anything
+            raise InputError(
+                f"Cannot build the model '{self.name}' from the shape {self.shape} and "
+                f"{self.classes} classes: {type(error).__name__}: {error}"
+            ) from error
+        if not isinstance(model, nn.Module):
+            raise InputError(f"The model '{self.name}' must be a torch.nn.Module.")
+        return model
+
+
+def _in_bfloat16(forward: Callable[..., Tensor], device: torch.device) -> Callable[..., Tensor]:
+    # Only the model runs under autocast: losses need float32 logits.
+    def autocast_forward(inputs: Tensor) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16):
+            return forward(inputs).float()
+
+    return autocast_forward

@@ -1,0 +1,28 @@
+"""FedNoisy's small CNN: 44,426 parameters on MNIST, and 62,006 on 32 x 32 colour images."""
+
+from torch import Tensor, nn
+
+from noisy_learning.models import SMALLEST_FOR_CNN
+
+
+class CNN(nn.Module):
+    def __init__(self, shape: tuple[int, int, int], classes: int) -> None:
+        super().__init__()
+        channels, *sides = shape
+        # Padding lets images through that are too small for two unpadded stages.
+        padding = [max(0, SMALLEST_FOR_CNN - side + 1) // 2 for side in sides]
+        height, width = (
+            ((s + 2 * p - 4) // 2 - 4) // 2 for s, p in zip(sides, padding, strict=True)
+        )
+        self.conv1 = nn.Conv2d(channels, 6, 5, padding=(padding[0], padding[1]))
+        self.conv2 = nn.Conv2d(6, 16, 5)
+        self.fc1 = nn.Linear(16 * height * width, 120)
+        self.fc2 = nn.Linear(120, 84)
+        self.fc3 = nn.Linear(84, classes)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        # Pooling before ReLU gives the same result from a quarter of the values.
+        hidden = nn.functional.max_pool2d(self.conv1(inputs), 2).relu()
+        hidden = nn.functional.max_pool2d(self.conv2(hidden), 2).relu()
+        logits: Tensor = self.fc3(self.fc2(self.fc1(hidden.flatten(1)).relu()).relu())
+        return logits

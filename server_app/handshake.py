@@ -1,0 +1,87 @@
+"""Finding the clients, and checking that they agree with the run before it trains."""
+
+import re
+import time
+
+from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.serverapp import Grid
+
+from fed_protocol import messages as m
+from fed_protocol.grids.exchange import exchange
+from fed_protocol.job import Job
+from noisy_data.errors import InputError, RunError, raise_all
+from strategies.round import client_failure
+
+POLL_SECONDS = 0.05
+
+
+def wait_for_nodes(grid: Grid, count: int, timeout: float) -> list[int]:
+    deadline = time.monotonic() + timeout
+    while len(nodes := sorted(grid.get_node_ids())) < count:
+        if time.monotonic() > deadline:
+            raise RunError(f"Only {len(nodes)} of {count} nodes connected within {timeout:g} s.")
+        time.sleep(POLL_SECONDS)
+    return nodes
+
+
+def ask_a_node(grid: Grid, timeout: float) -> m.NodeFacts:
+    """Learn whether this is a simulation, and of how many nodes. The grid does not say."""
+    request = Message(RecordDict(), wait_for_nodes(grid, 1, timeout)[0], m.NODE)
+    (facts,) = _facts(grid, [request], timeout)
+    return m.NodeFacts.model_validate_json(facts)
+
+
+def meet_clients(grid: Grid, job: Job, expected: int, committed_round: int) -> list[m.Client]:
+    """Return the clients in client order, which is that of their names."""
+    timeout = job.settings.timeout
+    nodes = wait_for_nodes(grid, expected, timeout)
+    if len(nodes) != expected:
+        raise wrong_node_count(expected, len(nodes))
+    config = ConfigRecord({m.JOB: job.model_dump_json(), m.ROUND: committed_round})
+    requests = [Message(RecordDict({m.CONFIG: config}), node, m.DESCRIBE) for node in nodes]
+    clients = [
+        m.Client(node, m.ClientFacts.model_validate_json(facts))
+        for node, facts in zip(nodes, _facts(grid, requests, timeout), strict=True)
+    ]
+    clients.sort(key=lambda client: _natural(client.name))
+    raise_all(_disagreements(job, clients))
+    return clients
+
+
+def wrong_node_count(clients: int, nodes: int) -> InputError:
+    return InputError(
+        f"The scene has {clients} clients, but there are {nodes} nodes. Build it with --clients "
+        f'{nodes} or, in simulation, pass --federation-config "num-supernodes={clients}".'
+    )
+
+
+def _facts(grid: Grid, requests: list[Message], timeout: float) -> list[str]:
+    facts = []
+    for request, reply in exchange(grid, requests, timeout):
+        node = f"Node {request.metadata.dst_node_id}"
+        if reply is None:
+            raise RunError(f"{node} did not answer within {timeout:g} s.")
+        if reply.has_error():
+            raise client_failure(node, reply)
+        facts.append(m.read_facts(reply))
+    return facts
+
+
+def _natural(name: str) -> list[str | int]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def _disagreements(job: Job, clients: list[m.Client]) -> list[str]:
+    problems, seen = [], set()
+    for client in clients:
+        task = client.facts.task
+        if client.name in seen:
+            problems.append(f"Two nodes hold a shard named {client.name}.")
+        seen.add(client.name)
+        if task.shape != job.task.shape:
+            problems.append(
+                f"{client.name} has inputs of shape {task.shape}, not {job.task.shape}."
+            )
+        if strange := sorted(set(task.classes) - set(job.task.classes)):
+            problems.append(f"{client.name} has classes that the test set has not: {strange}.")
+    return problems

@@ -1,0 +1,121 @@
+"""A run's folder. The checkpoint is what commits a round; the rest follows from it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import safetensors.torch
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+from torch import Tensor
+
+from noisy_data.errors import InputError, RunError
+from noisy_data.files import (
+    check_destination,
+    check_free_space,
+    describe_write_failure,
+    staged_folder,
+    write_whole,
+)
+from server_app.checkpoint_file import read_checkpoint, write_checkpoint
+from server_app.records import RoundMetrics, RunConfig, Summary, summarise
+from strategies.loop import Checkpoint
+
+METRICS, MODEL = "metrics.jsonl", "model.safetensors"
+CHECKPOINT, LOCK = Path("checkpoint", "server.safetensors"), Path("checkpoint", "lock")
+COPIES_ON_DISK = 3  # the checkpoint, the next one as it is written, and the final model
+
+
+class RunFolder:
+    def __init__(self, path: Path, layout: object) -> None:
+        self.path = path
+        self._layout = layout
+
+    def check_new(self, first: Checkpoint, scene: Path, *, force: bool) -> None:
+        is_ours = (self.path / RunConfig.FILE).is_file() and (self.path / CHECKPOINT).is_file()
+        check_destination(self.path, force=force, is_ours=is_ours, kind="run")
+        if scene.is_relative_to(self.path) and is_ours:
+            raise InputError(f"The scene lies inside {self.path} and would be lost. Move it first.")
+        if is_ours:
+            with self.locked():
+                pass
+        size = sum(
+            array.nbytes for part in (first.weights, first.carried) for array in part.values()
+        )
+        check_free_space(self.path, COPIES_ON_DISK * size)
+
+    def create(self, config: RunConfig, first: Checkpoint) -> None:
+        with staged_folder(self.path) as staging:
+            (staging / CHECKPOINT).parent.mkdir()
+            (staging / METRICS).touch()
+            write_checkpoint(staging / CHECKPOINT, first, self._layout)
+            config.write(staging)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / LOCK, timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"{self.path} is in use by a run that is still going.") from None
+        except OSError as error:
+            raise InputError(describe_write_failure(self.path, error)) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def last_checkpoint(self) -> Checkpoint:
+        checkpoint = read_checkpoint(self.path / CHECKPOINT, self._layout)
+        read_metrics(self.path, checkpoint.round)
+        return checkpoint
+
+    def reopen(self, config: RunConfig, committed: int) -> None:
+        """Record changed settings, and drop the line of a round that was never committed."""
+        kept = _lines(self.path)[:committed]
+        with self._writing():
+            write_whole(self.path / METRICS, b"".join(line + b"\n" for line in kept))
+            config.write(self.path)
+
+    def commit(self, line: RoundMetrics, checkpoint: Checkpoint) -> None:
+        with self._writing(), (self.path / METRICS).open("ab", buffering=0) as file:
+            end, content = file.tell(), f"{line.model_dump_json()}\n".encode()
+            try:
+                while content:
+                    content = content[file.write(content) :]
+                os.fsync(file.fileno())
+                write_checkpoint(self.path / CHECKPOINT, checkpoint, self._layout)
+            except OSError:
+                file.truncate(end)
+                raise
+
+    def finish(self, model: dict[str, Tensor], rounds: int) -> Summary:
+        summary = summarise(read_metrics(self.path, rounds))
+        with self._writing():
+            write_whole(self.path / MODEL, safetensors.torch.save(model))
+            summary.write(self.path)
+        return summary
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(describe_write_failure(self.path, error)) from error
+
+
+def read_metrics(run: Path, rounds: int) -> list[RoundMetrics]:
+    damaged = InputError(f"{run / METRICS} is damaged or lacks rounds. Restore it from a copy.")
+    try:
+        lines = [RoundMetrics.model_validate_json(line) for line in _lines(run)[:rounds]]
+    except (OSError, ValidationError) as error:
+        raise damaged from error
+    if [line.round for line in lines] != list(range(1, rounds + 1)):
+        raise damaged
+    return lines
+
+
+def _lines(run: Path) -> list[bytes]:
+    content = (run / METRICS).read_bytes().removeprefix(b"\xef\xbb\xbf")
+    return [line for line in content.splitlines() if line.strip()]

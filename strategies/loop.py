@@ -1,0 +1,104 @@
+"""The loop that all strategies share. It goes from one checkpoint to the next."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from flwr.app import ConfigRecord
+from flwr.serverapp import Grid
+
+from fed_protocol import messages as m
+from noisy_data.errors import RunError
+from noisy_learning.arrays import Arrays
+from noisy_learning.method import Progress
+from noisy_learning.randomness import rng_for
+from strategies.base import RoundStrategy
+from strategies.round import Round
+
+MAX_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that the server knows after a round. Clients keep their own state."""
+
+    round: int
+    weights: Arrays
+    carried: Arrays  # the strategy's
+    memory: Arrays  # the method's
+
+
+def first_checkpoint(strategy: RoundStrategy, weights: Arrays) -> Checkpoint:
+    carried = strategy.update.fresh(weights, with_optimizer=strategy.stepwise)
+    return Checkpoint(0, weights, carried, {})
+
+
+def clients_a_round(clients: int, fraction: float) -> int:
+    return max(1, math.floor(round(fraction * clients, 9)))  # 0.29 * 100 is just under 29
+
+
+def play_round(
+    strategy: RoundStrategy, grid: Grid, clients: Sequence[m.Client], before: Checkpoint
+) -> tuple[Checkpoint, Round]:
+    method, update = strategy.method, strategy.update
+    this_round = _open_round(strategy, clients, before)
+    number = this_round.progress.round
+    strategy.carried = {name: array.copy() for name, array in before.carried.items()}
+
+    def ask_everyone(message_type: str, weights: Arrays) -> None:
+        records = {m.ARRAYS: m.to_record(update.result(weights, strategy.carried))}
+        requests = [this_round.request(c, message_type, records) for c in this_round.present]
+        deque(this_round.send(grid, requests), maxlen=0)
+
+    if strategy.stepwise and method.overrides("prepare"):
+        ask_everyone(m.PREPARE, before.weights)
+    strategy.begin_round(this_round)
+    arrays, config = m.to_record(before.weights), ConfigRecord()
+    while requests := list(strategy.configure_train(number, arrays, config, grid)):
+        aggregate, _ = strategy.aggregate_train(number, this_round.send(grid, requests))
+        arrays = arrays if aggregate is None else aggregate
+    weights = m.from_record(arrays)
+    if not strategy.stepwise:
+        update.average_in(weights, strategy.carried)
+    elif method.overrides("summarise"):
+        ask_everyone(m.SUMMARISE, weights)
+
+    _check_turnout(this_round, strategy.settings.min_clients)
+    names = [client.name for client in this_round.present]
+    summaries = {name: this_round.summaries[name] for name in names if name in this_round.summaries}
+    sizes = {client.name: client.size for client in clients}
+    memory = method.advise(summaries, sizes, dict(before.memory), this_round.progress)
+    return Checkpoint(number, weights, strategy.carried, dict(sorted(memory.items()))), this_round
+
+
+def _open_round(strategy: RoundStrategy, clients: Sequence[m.Client], before: Checkpoint) -> Round:
+    job, method = strategy.job, strategy.method
+    progress = Progress(before.round + 1, job.horizon)
+    absent = {client.name: why for client in clients if (why := strategy.excuse(client))}
+    able = [client.name for client in clients if client.name not in absent]
+    chosen = set(method.select(able, before.memory, progress))
+    absent |= {
+        name: f"not selected by {job.settings.method}" for name in able if name not in chosen
+    }
+
+    candidates = [client for client in clients if client.name not in absent]
+    order = rng_for(job.settings.seed, progress.round, "sample").permutation(len(candidates))
+    passed_over = sorted(order[clients_a_round(len(candidates), job.settings.fraction) :])
+    absent |= {candidates[index].name: "not sampled" for index in passed_over}
+    asked = [client for client in candidates if client.name not in absent]
+    return Round(job, method, progress.round, asked, absent, before.memory)
+
+
+def _check_turnout(this_round: Round, minimum: int) -> None:
+    # A method may choose to ask fewer clients than the minimum.
+    finished = len(this_round.present)
+    if finished >= max(1, min(minimum, len(this_round.clients))):
+        return
+    names = [c.name for c in this_round.clients if c.name in this_round.absent] or this_round.absent
+    reasons = "; ".join(f"{name} {this_round.absent[name]}" for name in list(names)[:MAX_NAMED])
+    hint = " If training diverged, lower --lr." if "NaN" in reasons else ""
+    raise RunError(
+        f"{finished} client(s) finished round {this_round.progress.round}, and --min-clients is "
+        f"{minimum}: {reasons}.{hint}"
+    )

@@ -1,8 +1,10 @@
 """A small CSV or JSON file of the user's, as rows of text."""
 
+import codecs
 import csv
 import io
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 from noisy_data.errors import InputError
 
 MAX_TABLE_BYTES = 16 * 2**20
+COMMENT = re.compile(r"sep=|#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #REF! or #N/A
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,8 @@ def read_table(path: Path) -> Table:
         raise InputError(f"Cannot read {path}: {error}. Check the file in --noise.") from error
     if len(content) > MAX_TABLE_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_TABLE_BYTES // 2**20} MiB for a table.")
-    is_json = path.suffix.lower() == ".json" or content.lstrip().startswith((b"{", b"["))
+    start = content.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+    is_json = path.suffix.lower() == ".json" or start in (b"{", b"[")
     table = _parse_json(path, content) if is_json else parse_csv(path, content)
     if not table.rows:
         raise InputError(f"{path} is empty. Check the file in --noise.")
@@ -64,7 +68,7 @@ def parse_csv(path: Path, content: bytes) -> Table:
 def _split(text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     rows = [Row(f"line {reader.line_num}", tuple(map(str.strip, cells))) for cells in reader]
-    return [row for row in rows if any(row.cells) and not row.cells[0].startswith(("#", "sep="))]
+    return [row for row in rows if any(row.cells) and not COMMENT.match(row.cells[0])]
 
 
 def _is_mostly_split(rows: list[Row]) -> bool:
@@ -79,7 +83,7 @@ def _parse_json(path: Path, content: bytes) -> Table:
 
 
 def _tabulate(path: Path, value: object) -> Table:
-    sparse = False
+    sparse = has_header = False
     if isinstance(value, dict) and value and all(isinstance(v, dict) for v in value.values()):
         columns = list(dict.fromkeys(column for row in value.values() for column in row))
         if len(columns) * len(value) > MAX_TABLE_BYTES:
@@ -90,11 +94,15 @@ def _tabulate(path: Path, value: object) -> Table:
         rows = [[name, *(v if isinstance(v, list) else [v])] for name, v in value.items()]
     elif isinstance(value, list) and all(isinstance(row, list) for row in value):
         rows = value
+    elif isinstance(value, list) and all(isinstance(row, dict) for row in value):
+        if any(row.keys() != value[0].keys() for row in value):
+            raise ValueError("the objects in its list have different keys")
+        rows, has_header = [list(value[0]), *([row[k] for k in value[0]] for row in value)], True
     else:
-        raise ValueError("expected an object keyed by class, or a list of lists")
+        raise ValueError("expected an object keyed by class, or a list of rows")
     numbered = [
         Row(f"entry {number}" if number else "inner keys", tuple(str(c).strip() for c in cells))
-        for number, cells in enumerate(rows, start=0 if sparse else 1)
+        for number, cells in enumerate(rows, start=0 if sparse or has_header else 1)
     ]
     return Table(path, tuple(numbered), sparse)
 

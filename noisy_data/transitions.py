@@ -1,6 +1,7 @@
 """A user's flip map or transition matrix, matched to a data set's classes."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,7 +26,7 @@ def flip_map(table: Table, classes: Sequence[str]) -> Ints:
                 f"expected a class and the class it becomes, but got {list(row.cells)}. "
                 "Write two columns, or head them 'from' and 'to'.",
             )
-        hint = " A header must say 'from' and 'to'." if row == table.rows[0] else ""
+        hint = " A header must say 'from' and 'to'." if row.where == "line 1" else ""
         source, target = (_class_index(table, row, cell, classes, hint) for cell in row.cells)
         if source in seen and targets[source] != target:
             raise table.fault(
@@ -55,8 +56,7 @@ def _pairs(table: Table) -> Sequence[Row]:
 def transition_matrix(table: Table, classes: Sequence[str]) -> NDArray[np.float64]:
     """Return P(given label j | class i) at [i, j]."""
     count = len(classes)
-    # A line of one cell is a title or a footnote.
-    rows = [row for row in table.rows if table.sparse or sum(map(bool, row.cells)) > 1]
+    rows = [row for row in table.rows if table.sparse or not _is_title(row)]
     widths = sorted({len(row.cells) for row in rows})
     fits = len(rows) in (count, count + 1) and widths in ([count], [count + 1])
     if not (table.sparse or fits):
@@ -66,6 +66,8 @@ def transition_matrix(table: Table, classes: Sequence[str]) -> NDArray[np.float6
             "probabilities, with or without class names above and beside them."
         )
     first = 1 if table.sparse or widths[0] > count else 0
+    if first and len(rows) > count:
+        rows = _names_first(rows, classes)
     columns = sources = list(range(count))
     if table.sparse or len(rows) > count:
         header, *rows = rows
@@ -85,6 +87,21 @@ def transition_matrix(table: Table, classes: Sequence[str]) -> NDArray[np.float6
         matrix[source] = 0
         matrix[source, columns] = values / values.sum()
     return matrix
+
+
+def _is_title(row: Row) -> bool:
+    filled = [cell for cell in row.cells if cell]
+    return len(filled) == 1 and not re.fullmatch(r"[\d.,% ]+", filled[0])
+
+
+def _names_first(rows: list[Row], classes: Sequence[str]) -> list[Row]:
+    """Bring the column of class names to the front, wherever it stands."""
+    names = set(map(_plain, classes))
+    for i, heading in enumerate(rows[0].cells):
+        is_class = _plain(heading) in names or heading.isdecimal()
+        if not is_class and {_plain(row.cells[i]) for row in rows[1:]} == names:
+            return [Row(r.where, (r.cells[i], *r.cells[:i], *r.cells[i + 1 :])) for r in rows]
+    return rows
 
 
 def _distinct(table: Table, cells: list[tuple[Row, str]], classes: Sequence[str]) -> list[int]:
@@ -112,7 +129,7 @@ def _class_index(table: Table, row: Row, cell: str, classes: Sequence[str], hint
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
 
 
 def _probability(table: Table, row: Row, cell: str) -> float:

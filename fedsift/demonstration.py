@@ -4,6 +4,7 @@ import logging
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from fedsift.runs import run
 from fedsift.scenes import build
@@ -11,7 +12,7 @@ from noisy_data.files import check_destination, staged_folder
 from server_app.records import Summary
 
 SCENE = {"partition": "noniid-#label=3", "noise": "local-asym=0.3,0.5"}
-SETTINGS = {"rounds": 20, "batch_size": 32, "lr": 0.02, "workers": 1}
+SETTINGS: dict[str, Any] = {"rounds": 20, "batch_size": 32, "lr": 0.02, "workers": 1}
 ROWS = [
     ("fedavg", "ce"),
     ("weighted-fedavg", "ce"),

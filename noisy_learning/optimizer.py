@@ -87,7 +87,7 @@ class GlobalUpdate:
     averaging: float
 
     def fresh(self, weights: Arrays, *, with_optimizer: bool) -> Arrays:
-        carried = {}
+        carried: Arrays = {}
         if with_optimizer:
             state = self.optimizer.fresh_state(torch.from_numpy(weights[PARAMETERS].copy()))
             carried |= with_prefix(OPTIMIZER, {name: t.numpy() for name, t in state.items()})

@@ -104,9 +104,10 @@ def _completed(job: Job, known: dict[str, object]) -> Job:
     settings = Settings.parse({**method.defaults(), **job.settings.given(), **known})
     blueprint = job.model_copy(update={"settings": settings}).blueprint()
     norm = settings.norm
-    if norm == "auto":
-        for_steps = "frozen" if job.stepwise and blueprint.is_pretrained() else "group"
-        norm = for_steps if job.stepwise else "batch"
+    if norm == "auto" and job.stepwise:
+        norm = "frozen" if blueprint.is_pretrained() else "group"
+    elif norm == "auto":
+        norm = "batch"
     chosen = {
         "model": blueprint.name,
         "norm": norm,

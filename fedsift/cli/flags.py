@@ -42,7 +42,7 @@ def _parameter(name: str, *, show_default: bool) -> inspect.Parameter:
     if show_default and field.default != "" and kind is not bool:
         text = f"{text} Default: {field.default}."
     option = typer.Option(f"--{field.alias}", help=text, show_default=False)
-    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    annotation = Annotated[kind | None, option]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

@@ -1,0 +1,1 @@
+"""Benchmarks. Each module is a command: `python -m benchmarks.NAME --help`."""

@@ -9,9 +9,27 @@ from noisy_data.dataset import Task
 MODELS = {
     "cnn": "noisy_learning.models.cnn:CNN",
     "mlp": "noisy_learning.models.mlp:MLP",
+    "vgg16": "noisy_learning.models.vgg:VGG16",
+    "resnet18": "noisy_learning.models.resnet:ResNet18",
+    "resnet34": "noisy_learning.models.resnet:ResNet34",
+    "resnet50": "noisy_learning.models.resnet50:ResNet50",
+}
+# What fetches a model's published weights, for `init-weights=auto`.
+PRETRAINED = {"resnet50": "noisy_learning.models.resnet50:imagenet_weights"}
+BY_DATASET = {
+    "mnist": "cnn",
+    "fashion-mnist": "cnn",
+    "svhn": "vgg16",
+    "cifar10": "vgg16",
+    "cifar10n": "vgg16",
+    "cifar100": "resnet34",
+    "cifar100n": "resnet34",
+    "clothing1m": "resnet50",
 }
 SMALLEST_FOR_CNN = 16
 
 
 def default_model(task: Task) -> str:
-    return "cnn" if min(task.shape[:2]) >= SMALLEST_FOR_CNN else "mlp"
+    """FedNoisy's model for the data set, or else a small one that suits the images' size."""
+    by_size = "cnn" if min(task.shape[:2]) >= SMALLEST_FOR_CNN else "mlp"
+    return BY_DATASET.get(task.dataset, by_size)

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +12,8 @@ from torch import Tensor, nn
 from noisy_data.errors import InputError
 from noisy_learning.devices import uses_bfloat16
 from noisy_learning.method import Method
-from noisy_learning.models import MODELS
+from noisy_learning.models import MODELS, PRETRAINED
+from noisy_learning.models.first_weights import Weights, load_weights, read_weights
 from noisy_learning.models.norm import replace_batch_norm
 from noisy_learning.network import Network
 from noisy_learning.randomness import seed_for, seeded_torch
@@ -29,18 +33,25 @@ class Blueprint:
 
     def is_pretrained(self) -> bool:
         """Whether the first weights are other than random."""
-        return False
+        if self.init_weights == "auto":
+            return self.name in PRETRAINED
+        return self.init_weights != "random"
 
     def network(
         self, method: Method, seed: int, device: torch.device, *, initial: bool = False
     ) -> Network:
         """Build what `method` trains. Only an `initial` one reads pretrained weights."""
+        first = self._first_weights() if initial and self.is_pretrained() else None
+        positions = count()
 
         def make_model() -> nn.Module:
             model = self.architecture()
             replace_batch_norm(model, self.norm)
+            if first is not None:
+                load_weights(model, *first, next(positions))
             if uses_bfloat16(self.precision, device):
-                model.forward = _in_bfloat16(model.forward, device)
+                # Unlike a closure, a partial follows the model through `copy.deepcopy`.
+                model.forward = partial(_in_bfloat16, model.forward)
             return model
 
         # Built on the CPU, so that a seed gives the same start on any device.
@@ -62,11 +73,14 @@ class Blueprint:
             raise InputError(f"The model '{self.name}' must be a torch.nn.Module.")
         return model
 
+    def _first_weights(self) -> tuple[Weights, str]:
+        """Return the weights, and what messages call them."""
+        if self.init_weights == "auto":
+            return look_up("model", self.name, PRETRAINED)(), f"{self.name}'s published file"
+        return read_weights(Path(self.init_weights).expanduser()), self.init_weights
 
-def _in_bfloat16(forward: Callable[..., Tensor], device: torch.device) -> Callable[..., Tensor]:
+
+def _in_bfloat16(forward: Callable[..., Tensor], inputs: Tensor) -> Tensor:
     # Only the model runs under autocast: losses need float32 logits.
-    def autocast_forward(inputs: Tensor) -> Tensor:
-        with torch.autocast(device.type, torch.bfloat16):
-            return forward(inputs).float()
-
-    return autocast_forward
+    with torch.autocast(inputs.device.type, torch.bfloat16):
+        return forward(inputs).float()

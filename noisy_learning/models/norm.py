@@ -7,6 +7,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 MOST_GROUPS = 32
 FEWEST_IN_GROUP = 4
+RUNNING_STATISTICS = ("running_mean", "running_var")
+BATCH_COUNTER = "num_batches_tracked"
 
 
 class SteadyBatchNorm(_BatchNorm):

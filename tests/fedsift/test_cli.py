@@ -1,0 +1,117 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import fedsift
+from fedsift.cli import main
+from tests.support import STRATEGIES, metrics
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def call(command):
+        monkeypatch.setattr(sys, "argv", ["fedsift", *command.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_build_inspect_run_and_resume(cli, tmp_path):
+    (tmp_path / "run.toml").write_text('strategy = "chunked"\nrounds = 9\nlocal-epochs = 2\n')
+
+    assert cli("build digits --clients 2 --samples 200 --noise local-sym=0.5,0.5 --out s")[0] == 0
+    facts = json.loads(cli("inspect s --json")[1])
+    assert [(client["size"], client["flipped"]) for client in facts["clients"]] == [(100, 50)] * 2
+    assert json.loads(cli("inspect s/client-1 --json")[1])["clients"][0]["flipped"] is None
+    assert "50.0%" in cli("inspect s")[1]
+    code, out, _ = cli("run --scene s --out r --config run.toml --rounds 1")
+    assert (code, "Round 1/1" in out, "Grid: local" in out, "chunked" in out) == (
+        0,
+        True,
+        True,
+        True,
+    )
+    assert cli("resume r --rounds 2")[0] == 0
+    assert [line["samples"] for line in metrics(tmp_path / "r")] == [400, 400]
+
+
+def test_flags_override_a_file_however_it_spells_them(cli, small_scene, tmp_path):
+    (tmp_path / "run.toml").write_text("local_epochs = 2\nbatch-size = 0\n")
+
+    cli(f"run --scene {small_scene} --out r --config run.toml --local-epochs 3 --batch-size 99")
+
+    assert metrics(tmp_path / "r")[0]["samples"] == 900
+
+
+def test_fedavg_says_that_it_is_not_flowers(cli, small_scene):
+    assert "Flower's FedAvg" in cli(f"run --scene {small_scene} --out r --strategy fedavg")[1]
+
+
+def test_a_users_model_is_found_in_the_current_folder(cli, small_scene, tmp_path):
+    (tmp_path / "my_own.py").write_text("from tests.plugins import dropout_and_norm as Net")
+
+    assert cli(f"run --scene {small_scene} --out r --model my_own:Net --rounds 1")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("build mnst --out s", "Did you mean 'mnist'?"),
+        ("build digits --noise global-sym=1.5 --out s", "between 0 and 1"),
+        ("inspect [red]nothing", "[red]nothing is not a scene"),
+        ("run --scene s", "--out"),
+        ("run --out r", "--scene"),
+        ("run --round 3", "rounds"),
+        ("resume nothing", "not a run"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_names_the_cause(command, message, cli):
+    code, _, error = cli(command)
+
+    assert code == 2
+    assert message in error
+    assert "Traceback" not in error
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--method tests.plugins:Raising", "ZeroDivisionError: the cause of the failure"),
+        ("--method tests.plugins:Crashing --workers 2", "ended with code 9"),
+        ("--lr 1e30 --batch-size 4", "lower --lr"),
+    ],
+)
+def test_a_failed_run_exits_with_1_and_has_no_score(flags, cause, cli, small_scene, tmp_path):
+    code, _, error = cli(f"run --scene {small_scene} --out r {flags}")
+
+    assert code == 1
+    assert cause in error
+    assert not (tmp_path / "r" / "summary.json").exists()
+
+
+def test_the_demo_compares_the_strategies(cli, tmp_path):
+    code, out, _ = cli("demo --out d")
+
+    assert code == 0
+    for strategy in STRATEGIES:
+        accuracy = metrics(tmp_path / "d" / f"{strategy}-ce")[-1]["accuracy"]
+        assert accuracy > 0.4
+        assert [strategy, "ce", f"{accuracy:.1%}"] in [row.split()[:3] for row in out.splitlines()]
+    assert cli("demo --out d")[0] == 2
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, fedsift.cli; print({'torch', 'flwr', 'sklearn'} & set(sys.modules))"
+
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_every_public_name_exists():
+    assert all(getattr(fedsift, name) is not None for name in fedsift.__all__)

@@ -1,11 +1,11 @@
 """Plain cross-entropy: the baseline that trusts every label."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from noisy_learning.method import Method, Moment, State
-from noisy_learning.samples import Batch
+from noisy_learning.methods.mixing import cross_entropies
+from noisy_learning.methods.sample_loss import SampleLoss
 
 
-class CrossEntropy(Method):
-    def loss(self, model: nn.Module, batch: Batch, state: State, moment: Moment) -> Tensor:
-        return nn.functional.cross_entropy(model(batch.inputs), batch.labels)
+class CrossEntropy(SampleLoss):
+    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return cross_entropies(logits, labels)

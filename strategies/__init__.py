@@ -6,4 +6,9 @@ STRATEGIES = {
     "cycle": "strategies.cycle:Cycle",
     "chunked": "strategies.chunked:Chunked",
     "semi-centralized": "strategies.semi_centralized:SemiCentralized",
+    "fedprox": "strategies.fedprox:FedProx",
+    "fedadam": "strategies.fedadam:FedAdam",
+    "fedmedian": "strategies.fedmedian:FedMedian",
+    "fedtrimmedavg": "strategies.fedtrimmedavg:FedTrimmedAvg",
+    "krum": "strategies.krum:Krum",
 }

@@ -1,8 +1,11 @@
 """FedNoisy's small CNN: 44,426 parameters on MNIST, and 62,006 on 32 x 32 colour images."""
 
 from torch import Tensor, nn
+from torch.nn.functional import conv2d, max_pool2d, pad
 
 from noisy_learning.models import SMALLEST_FOR_CNN
+
+SPARE = 2
 
 
 class CNN(nn.Module):
@@ -21,8 +24,15 @@ class CNN(nn.Module):
         self.fc3 = nn.Linear(84, classes)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        assert self.conv1.bias is not None
+        # Two empty channels fill a CPU's vector of eight floats, which is faster than six alone.
+        first = (
+            pad(self.conv1.weight, (0, 0, 0, 0, 0, 0, 0, SPARE)),
+            pad(self.conv1.bias, (0, SPARE)),
+        )
+        second = pad(self.conv2.weight, (0, 0, 0, 0, 0, SPARE)), self.conv2.bias
         # Pooling before ReLU gives the same result from a quarter of the values.
-        hidden = nn.functional.max_pool2d(self.conv1(inputs), 2).relu()
-        hidden = nn.functional.max_pool2d(self.conv2(hidden), 2).relu()
+        hidden = max_pool2d(conv2d(inputs, *first, padding=self.conv1.padding), 2).relu()
+        hidden = max_pool2d(conv2d(hidden, *second), 2).relu()
         logits: Tensor = self.fc3(self.fc2(self.fc1(hidden.flatten(1)).relu()).relu())
         return logits

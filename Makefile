@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench bench-strategies
+.PHONY: install demo test lint bench bench-strategies bench-gpu
 
 install: .venv/installed
 
@@ -28,3 +28,6 @@ bench: install
 
 bench-strategies: install
 	$(BIN)/python -m benchmarks.strategies $(if $(MNIST),--source $(MNIST))
+
+bench-gpu: install
+	$(BIN)/python -m benchmarks.gpu

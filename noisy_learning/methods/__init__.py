@@ -10,5 +10,9 @@ METHODS = {
     "m-dyr-s": "noisy_learning.methods.m_dyr_s:SoftBootstrapping",
     "dm-dyr-sh": "noisy_learning.methods.dm_dyr_sh:DynamicBootstrapping",
     "coteaching": "noisy_learning.methods.coteaching:CoTeaching",
+    "fedlsr": "noisy_learning.methods.fedlsr:FedLSR",
     "feddiv": "noisy_learning.methods.feddiv:FedDiv",
+    "fednoro": "noisy_learning.methods.fednoro:FedNoRo",
+    "fedcorr": "noisy_learning.methods.fedcorr:FedCorr",
+    "logit-adjust": "noisy_learning.methods.logit_adjust:LogitAdjustment",
 }

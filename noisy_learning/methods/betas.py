@@ -29,7 +29,10 @@ def fit_noise_table(losses: Tensor) -> State | None:
     if fitted is None:
         return None
     table = _posteriors(torch.linspace(TINY, 1 - TINY, ENTRIES, dtype=torch.float64), *fitted)[1]
-    table[int(table.argmax()) :] = table.max()
+    # A wide high component also wins near 0. Were that the maximum, every label would be doubted.
+    typical = int(ENTRIES * fitted[0].mean[0])
+    table[:typical].clamp_(max=float(table[typical]))
+    table[typical + int(table[typical:].argmax()) :] = table.max()
     fit = {TABLE: table.clamp(MARGIN, 1 - MARGIN), BOUNDS: torch.stack([low, top])}
     return {name: tensor.to(losses) for name, tensor in fit.items()}
 

@@ -18,6 +18,9 @@ from noisy_learning.samples import Batch, Samples
 
 MIXTURE = "mixture"  # a client's own
 FILTER = "filter"  # the mean of all clients' mixtures
+PREDICTED = "predicted"  # the classes that the global model finds at a client
+COVERAGE = "coverage"  # the share of the classes that it finds anywhere
+FEWEST_PREDICTIONS = 3
 BIAS = "bias"  # the running mean of the local model's predictions
 # For each sample, within one round, at a client that filters:
 LABELS, CANDIDATES, GLOBAL_CLASSES, KEPT = "labels", "candidates", "global_classes", "kept"
@@ -26,6 +29,9 @@ LABELS, CANDIDATES, GLOBAL_CLASSES, KEPT = "labels", "candidates", "global_class
 class FedDiv(Method):
     class Options(registry.Options):
         warm_up: float = Field(0.1, ge=0, le=1, description="Share of the rounds of plain mixup.")
+        coverage: float = Field(
+            1.0, ge=0, le=1, description="Warm up until the model predicts this share of classes."
+        )
         mixup: float = Field(1.0, ge=0, description="Mixup's alpha; 0 is off.")
         eta: float = Field(1.0, ge=0, description="The weight of the class-balance penalty.")
         clean_below: float = Field(
@@ -44,10 +50,14 @@ class FedDiv(Method):
         if CANDIDATES not in state:
             return state
         debiased = logits - self.options.debias * state[BIAS].clamp_min(PROBABILITY_FLOOR).log()
-        return state | {KEPT: state[CANDIDATES] & (debiased.argmax(1) == state[GLOBAL_CLASSES])}
+        kept = state[CANDIDATES] & (debiased.argmax(1) == state[GLOBAL_CLASSES])
+        if moment.epoch == 0 and not kept.any():
+            # The global model knows nothing of this shard yet, and would never get to learn it.
+            return self._lasting(state, samples) | {reports.FALLBACK: torch.tensor(True)}
+        return state | {KEPT: kept}
 
     def loss(self, model: nn.Module, batch: Batch, state: State, moment: Moment) -> Tensor:
-        if moment.round <= warm_up_rounds(self.options.warm_up, moment):
+        if FILTER not in moment.advice:
             return mixing.mixup_loss(model, batch.inputs, batch.labels, self.options.mixup, moment)
         labels, kept = batch.labels, torch.ones_like(batch.labels, dtype=torch.bool)
         if KEPT in state:
@@ -69,11 +79,15 @@ class FedDiv(Method):
         if KEPT in state:
             summary[KEPT] = state[KEPT].float().mean().cpu().numpy()
         start = TwoPeaks(*moment.advice[FILTER]) if FILTER in moment.advice else None
+        if start is None:
+            classes = samples.logits(moment.global_model()).argmax(1)
+            counts = classes.bincount(minlength=self.setup.classes)
+            summary[PREDICTED] = (counts >= FEWEST_PREDICTIONS).cpu().numpy()
         peaks = fit_two_peaks(mixing.cross_entropies(logits, samples.labels), start)
         usable = peaks is not None and peaks.shows_learning(self.setup.classes)
         if peaks is not None and usable:
             summary[MIXTURE] = peaks.as_array()
-        summary[reports.FALLBACK] = np.array(not usable)
+        summary[reports.FALLBACK] = np.array(not usable or reports.FALLBACK in state)
         bias = self._lasting(state, samples)[BIAS]
         return {BIAS: logits.softmax(1).mean(0).lerp(bias, self.options.bias_momentum)}, summary
 
@@ -84,9 +98,20 @@ class FedDiv(Method):
         memory: Arrays,
         progress: Progress,
     ) -> Arrays:
-        memory = reports.remember(MIXTURE, summaries, memory)
-        mixtures = reports.latest(MIXTURE, memory)
-        return memory | ({FILTER: reports.mean_by_size(mixtures, sizes)} if mixtures else {})
+        was_filtering = FILTER in memory
+        # A client that found no mixture withdraws its last: a stale filter can stall training.
+        outdated = {FILTER, *(f"{MIXTURE}.{client}" for client in summaries)}
+        memory = {name: array for name, array in memory.items() if name not in outdated}
+        for name in (MIXTURE, PREDICTED):
+            memory = reports.remember(name, summaries, memory)
+        mixtures, predicted = reports.latest(MIXTURE, memory), reports.latest(PREDICTED, memory)
+        if not mixtures:
+            return memory
+        # Only samples of predicted classes pass the filter, so any other class would be lost.
+        memory[COVERAGE] = np.array(np.any(list(predicted.values()), axis=0).mean())
+        if was_filtering or memory[COVERAGE] >= self.options.coverage:
+            memory[FILTER] = reports.mean_by_size(mixtures, sizes)
+        return memory
 
     def advice(self, client: str, memory: Arrays) -> Arrays:
         return {name: array for name, array in memory.items() if name == FILTER}

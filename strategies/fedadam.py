@@ -27,8 +27,7 @@ FIRST_MOMENT, SECOND_MOMENT = "fedadam-first", "fedadam-second"
 
 class FedAdam(StockStrategy):
     class Options(registry.Options):
-        # A weight moves by about eta a round. Flower's 0.1 is more than most weights' size.
-        eta: float = Field(0.01, gt=0)
+        eta: float = Field(0.1, gt=0)
         beta_1: float = Field(0.9, ge=0, lt=1)
         beta_2: float = Field(0.99, ge=0, lt=1)
         tau: float = Field(1e-3, ge=1e-30)  # it must stay above zero in float32

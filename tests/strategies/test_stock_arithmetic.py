@@ -132,7 +132,7 @@ def test_fedadam_restored_from_carried_follows_one_unbroken_flower_strategy():
         def get_node_ids(self):
             return [1, 2]
 
-    theirs, rng = flower.FedAdam(eta=0.01), np.random.default_rng(0)
+    theirs, rng = flower.FedAdam(), np.random.default_rng(0)
     weights, carried = model([0, 1, 2]), {}
     for number in (1, 2, 3):
         models = [model(weights[PARAMETERS] + rng.normal(size=3)) for _ in range(2)]

@@ -30,7 +30,7 @@ def resolve_device(name: str) -> torch.device:
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
     if precision == "auto" and device.type == "cuda":
         with torch.cuda.device(device):  # torch answers for the current GPU only
-            return torch.cuda.is_bf16_supported(including_emulation=False)
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return precision == "bf16"
 
 

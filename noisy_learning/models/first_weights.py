@@ -20,6 +20,7 @@ MAX_NAMED = 3
 
 def read_weights(path: Path) -> Weights:
     """Read a safetensors file, or a `state_dict` that torch saved. No code in it is run."""
+    content: object
     try:
         with path.open("rb") as file:
             if file.read(HEADER_LENGTH_BYTES + 1)[HEADER_LENGTH_BYTES:] == b"{":
@@ -64,7 +65,8 @@ def load_weights(model: nn.Module, weights: Weights, origin: str, position: int 
 def _not_weights(path: Path) -> InputError:
     return InputError(
         f"{path} is damaged, or holds something other than named tensors. Give --init-weights a "
-        "safetensors file, or one written by torch.save(model.state_dict(), ...)."
+        "safetensors file, or one written by torch.save(model.state_dict(), ...) in torch 1.6 "
+        "or later."
     )
 
 
@@ -118,7 +120,7 @@ def _check_fit(given: Weights, own: Weights, origin: str) -> None:
             for name, tensor in own.items()
             if name in given and given[name].shape != tensor.shape
         ],
-        "with NaN": [name for name, tensor in given.items() if tensor.isnan().any()],
+        "NaN or infinite": [name for name, tensor in given.items() if not tensor.isfinite().all()],
     }
     found = [
         f"{len(names)} {fault} ({'; '.join(names[:MAX_NAMED])})"

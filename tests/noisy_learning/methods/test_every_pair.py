@@ -30,6 +30,12 @@ AT_WORK = {
 @pytest.fixture(scope="module")
 def scene(tmp_path_factory):
     out = tmp_path_factory.mktemp("methods") / "scene"
+    return fedsift.build("digits", out=out, clients=3, samples=240, noise="local-sym=0.0,0.5")
+
+
+@pytest.fixture(scope="module")
+def scene_with_a_clean_client(tmp_path_factory):
+    out = tmp_path_factory.mktemp("methods") / "scene"
     return fedsift.build("digits", out=out, clients=3, samples=240, noise="share-sym=0.67,0.4,0.5")
 
 
@@ -49,7 +55,8 @@ def lines(run):
 @pytest.mark.parametrize(
     ("method", "strategy"), [(m, s) for m in METHODS for s in FIVE if (m, s) not in REFUSED]
 )
-def test_trains_and_resumes_to_the_same_weights(scene, tmp_path, monkeypatch, method, strategy):
+def test_trains_and_resumes_to_the_same_weights(request, tmp_path, monkeypatch, method, strategy):
+    scene = request.getfixturevalue("scene_with_a_clean_client" if method == "fednoro" else "scene")
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     weights = train(scene, whole, method, strategy)
     assert all(line["update_norm"] > 0 for line in lines(whole))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from noisy_learning.arrays import Arrays
+from noisy_learning.devices import keep_freed_memory
 from noisy_learning.method import Method, Moment, Progress, State
 from noisy_learning.network import Network
 from noisy_learning.optimizer import Optimizer
@@ -45,6 +46,7 @@ class Learner:
     """Serves any number of clients, one at a time, with one copy of the model."""
 
     def __init__(self, method: Method, make_network: Callable[[], Network], seed: int) -> None:
+        keep_freed_memory()
         self._method = method
         self._make_network = make_network
         self._seed = seed

@@ -16,11 +16,12 @@ def build(
     noise: str = "clean",
     split_on: str = "clean",
     samples: int | None = None,
+    holdout: float = 0.0,
     seed: int = 1,
     force: bool = False,
 ) -> Path:
     """Split a data set among clients, corrupt its labels, and return the scene's folder."""
-    recipe = Recipe.parse(clients, partition, noise, split_on, seed, samples)
+    recipe = Recipe.parse(clients, partition, noise, split_on, seed, samples, holdout)
     build_scene(dataset, recipe, Path(out), None if source is None else Path(source), force)
     return Path(out)
 

@@ -77,17 +77,19 @@ def _staged_scene(data: Dataset, recipe: Recipe, out: Path) -> Iterator[None]:
 
 
 def _fill(folder: Path, data: Dataset, dealt: Deal) -> None:
-    clients = [
-        write_shard(
-            client_folder(folder, i), data.task, data.train_inputs[ids], given, ids
-        ).checksum
-        for i, (ids, given) in enumerate(zip(dealt.parts, dealt.given, strict=True))
-    ]
+    clients, kept = [], []
+    parts = zip(dealt.parts, dealt.given, dealt.held_out, strict=True)
+    for index, (rows, labels, held) in enumerate(parts):
+        ids, given = np.delete(rows, held), np.delete(labels, held)
+        holdout = (data.train_inputs[rows[held]], labels[held], rows[held]) if len(held) else None
+        own = data.train_inputs[ids], given, ids, holdout
+        clients.append(write_shard(client_folder(folder, index), data.task, *own).checksum)
+        kept.append(ids)
     test_ids = np.arange(len(data.test_labels))
     test = write_shard(folder / TEST, data.task, data.test_inputs, data.test_labels, test_ids)
     checksum = scene_checksum(clients, test.checksum)
     if data.has_truth:
-        write_truth(folder, checksum, [data.train_labels[ids] for ids in dealt.parts], dealt.rates)
+        write_truth(folder, checksum, [data.train_labels[ids] for ids in kept], dealt.rates)
     SceneManifest(
         recipe=dealt.recipe,
         notes=dealt.notes,

@@ -15,6 +15,7 @@ from noisy_data.recipe import Recipe
 from noisy_data.transitions import flip_map, transition_matrix
 
 SUBSET_STREAM = 1  # keeps --samples apart from the stream of partition and noise
+HOLDOUT_STREAM = 2
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Deal:
     rates: list[float]  # as asked for; where the noise states none, as they came out
     notes: list[str]
     recipe: dict[str, Any]  # for scene.json
+    held_out: list[Ints]  # positions in each client's part
 
 
 def deal(recipe: Recipe, data: Dataset) -> Deal:
@@ -56,9 +58,17 @@ def deal(recipe: Recipe, data: Dataset) -> Deal:
         "split_on": split_on,
         "seed": recipe.seed,
         **({} if recipe.samples is None else {"samples": recipe.samples}),
+        **({"holdout": recipe.holdout} if recipe.holdout else {}),
         **recorded,
     }
-    return Deal([rows[p] for p in parts], [given[p] for p in parts], rates, notes, record)
+    held = _held_out(recipe, [len(part) for part in parts])
+    return Deal([rows[p] for p in parts], [given[p] for p in parts], rates, notes, record, held)
+
+
+def _held_out(recipe: Recipe, sizes: list[int]) -> list[Ints]:
+    rng = np.random.RandomState([recipe.seed, HOLDOUT_STREAM])
+    counts = (min(round(recipe.holdout * size), size - 1) for size in sizes)
+    return [np.sort(rng.permutation(n)[:count]) for n, count in zip(sizes, counts, strict=True)]
 
 
 def _settle(noise: Noise, data: Dataset) -> Noise:

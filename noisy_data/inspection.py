@@ -61,6 +61,7 @@ def inspect_folder(folder: Path) -> Inspection:
 
 
 def _facts(shard: Shard, true_labels: Ints | None) -> ClientFacts:
+    shard.holdout()  # opening it checks it
     labels = shard.labels
     return ClientFacts(
         name=shard.manifest.name,

@@ -19,6 +19,7 @@ class Recipe:
     split_on: str
     seed: int
     samples: int | None = None
+    holdout: float = 0.0
 
     @classmethod
     def parse(
@@ -29,6 +30,7 @@ class Recipe:
         split_on: str = "clean",
         seed: int = 1,
         samples: int | None = None,
+        holdout: float = 0.0,
     ) -> "Recipe":
         problems = []
         if not 1 <= clients <= MAX_CLIENTS:
@@ -37,6 +39,8 @@ class Recipe:
             problems.append(f"--seed must be from 0 to {MAX_SEED}, but got {seed}.")
         if samples is not None and samples < max(clients, 1):
             problems.append(f"--samples must be at least one for each client, but got {samples}.")
+        if not 0 <= holdout < 1:
+            problems.append(f"--holdout must be at least 0 and below 1, but got {holdout}.")
         if split_on not in SPLITS:
             problems.append(str(unknown("--split-on", split_on, SPLITS)))
         try:
@@ -53,4 +57,4 @@ class Recipe:
         except InputError as error:
             problems.append(str(error))
         raise_all(problems)
-        return cls(clients, parsed_partition, parsed_noise, split_on, seed, samples)
+        return cls(clients, parsed_partition, parsed_noise, split_on, seed, samples, holdout)

@@ -17,6 +17,8 @@ from noisy_data.image_files import ImageFiles
 from noisy_data.manifest import Manifest
 
 INPUTS, LABELS, IDS = "inputs.npy", "labels.npy", "ids.npy"
+HOLDOUT = "holdout"  # a shard within a shard, which is scored on and never trained on
+HOLDOUT_MANIFEST = f"{HOLDOUT}/shard.json"
 RESTORE = "Copy the shard again, or rebuild the scene."
 
 
@@ -59,6 +61,10 @@ class Shard:
         ids: Ints = np.load(self.folder / IDS)
         return ids
 
+    def holdout(self) -> "Shard | None":
+        has_one = HOLDOUT_MANIFEST in self.manifest.files
+        return open_shard(self.folder / HOLDOUT) if has_one else None
+
 
 # Each map holds a file descriptor, and a scene may have more shards than a process has those.
 @lru_cache(maxsize=128)
@@ -81,18 +87,27 @@ def save_array(path: Path, array: NDArray[Any] | ImageFiles) -> None:
 
 
 def write_shard(
-    folder: Path, task: Task, inputs: Images | ImageFiles, labels: Ints, ids: Ints
+    folder: Path,
+    task: Task,
+    inputs: Images | ImageFiles,
+    labels: Ints,
+    ids: Ints,
+    holdout: tuple[Images | ImageFiles, Ints, Ints] | None = None,
 ) -> ShardManifest:
     folder.mkdir()
     arrays: dict[str, NDArray[Any] | ImageFiles] = {INPUTS: inputs, LABELS: labels, IDS: ids}
     for name, array in arrays.items():
         save_array(folder / name, array)
+    names = list(arrays)
+    if holdout is not None:
+        write_shard(folder / HOLDOUT, task, *holdout)
+        names.append(HOLDOUT_MANIFEST)
     manifest = ShardManifest(
         format=ShardManifest.FORMAT,
         name=folder.name,
         size=len(labels),
         task=task,
-        files={name: sha256_of(folder / name) for name in arrays},
+        files={name: sha256_of(folder / name) for name in names},
     )
     manifest = manifest.model_copy(update={"checksum": manifest.expected_checksum()})
     manifest.write(folder)

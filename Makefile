@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench bench-strategies bench-gpu
+.PHONY: install demo test test-compose up down lint bench bench-strategies bench-gpu
 
 install: .venv/installed
 
@@ -16,6 +16,16 @@ demo: install
 test: install
 	$(BIN)/pytest
 
+# BASE=image and TORCH=cpu|cu130|default choose what the images are built on: docs/deployment.md.
+test-compose: install
+	$(BIN)/pytest -m compose tests/compose
+
+up: install
+	$(BIN)/python -m docker.demo up
+
+down: install
+	$(BIN)/python -m docker.demo down
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -25,6 +35,7 @@ lint: install
 # MNIST=folder reads the IDX files from there instead of downloading them.
 bench: install
 	$(BIN)/python -m benchmarks.speed $(if $(MNIST),--source $(MNIST))
+	$(BIN)/python -m benchmarks.deployment $(if $(MNIST),--source $(MNIST))
 
 bench-strategies: install
 	$(BIN)/python -m benchmarks.strategies $(if $(MNIST),--source $(MNIST))

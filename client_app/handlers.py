@@ -10,16 +10,15 @@ from noisy_learning.arrays import Arrays, add_weighted, mean_of
 
 def describe(client: LocalClient, message: Message) -> RecordDict:
     client.store.forget_after(round_of(message))
-    manifest = client.shard.manifest
-    return m.to_facts(
-        m.ClientFacts(
-            name=manifest.name,
-            size=manifest.size,
-            task=manifest.task,
-            allows_gradients=client.node.allows_gradients,
-            min_chunk=client.node.min_chunk,
-        )
-    )
+    return m.to_facts(client.node.facts(client.shard))
+
+
+def finish(client: LocalClient, message: Message) -> RecordDict:
+    if client.own_run:
+        network = client.session.learner.network
+        network.load(m.read_arrays(message))
+        client.own_run.keep(network.named_weights())
+    return RecordDict()
 
 
 def train(client: LocalClient, message: Message) -> RecordDict:
@@ -77,11 +76,11 @@ def handoff(client: LocalClient, message: Message) -> RecordDict:
 
 
 def evaluate(client: LocalClient, message: Message) -> RecordDict:
-    """Score the model against the client's given labels, which may be wrong."""
+    """Score the model on the held-out part, or else on the shard. Their labels may be wrong."""
     network = client.session.learner.network
     network.load(m.read_arrays(message))
-    accuracy, loss = client.samples.score(network.module)
-    metrics = {m.EXAMPLES: len(client.samples), m.ACCURACY: accuracy, m.LOSS: loss}
+    accuracy, loss = client.scored_samples.score(network.module)
+    metrics = {m.EXAMPLES: len(client.scored_samples), m.ACCURACY: accuracy, m.LOSS: loss}
     return RecordDict({m.METRICS: MetricRecord({**metrics})})
 
 

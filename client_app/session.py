@@ -5,7 +5,9 @@ from functools import cached_property, lru_cache
 
 from flwr.app import Context, Message
 
+from client_app.guard import vetted
 from client_app.node import Node
+from client_app.own_run import OwnRun
 from client_app.state_store import StateStore
 from fed_protocol import messages
 from fed_protocol.job import Job
@@ -35,9 +37,15 @@ class Session:
         if context.node_id not in self._clients:
             node = Node.of(context, self.job.settings)
             shard = open_shard(node.shard)
-            folder = node.state_dir and node.state_dir / shard.manifest.name / self.job.run_id
-            store = StateStore(folder, self.device)
-            self._clients[context.node_id] = LocalClient(self, node, shard, store)
+            node.check_size(shard.manifest.size)
+            states, own_run = node.state_dir, None
+            if states and node.deployed:
+                own_run = OwnRun(states / self.job.run_id, self.job, shard)
+                states = own_run.states
+            store = StateStore(
+                states and states / shard.manifest.name / self.job.run_id, self.device
+            )
+            self._clients[context.node_id] = LocalClient(self, node, shard, store, own_run)
         return self._clients[context.node_id]
 
 
@@ -47,11 +55,20 @@ class LocalClient:
     node: Node
     shard: Shard
     store: StateStore
+    own_run: OwnRun | None
 
     @cached_property
     def samples(self) -> Samples:
+        return self._samples_of(self.shard)
+
+    @cached_property
+    def scored_samples(self) -> Samples:
+        holdout = self.node.holdout_of(self.shard)
+        return self._samples_of(holdout) if holdout else self.samples
+
+    def _samples_of(self, shard: Shard) -> Samples:
         job = self.session.job
-        return Samples(self.shard, job.task, job.augmentation(), self.session.device)
+        return Samples(shard, job.task, job.augmentation(), self.session.device)
 
     def visit(self, message: Message, state: State) -> Visit:
         return Visit(
@@ -70,7 +87,7 @@ def round_of(message: Message) -> int:
 
 def client_for(message: Message, context: Context) -> LocalClient:
     job = messages.read_values(message).get(messages.JOB) or _job_from_run_config(context)
-    return _session(job).client(context)
+    return _session(vetted(job, context)).client(context)
 
 
 @lru_cache(maxsize=1)

@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
+from client_app.node import RefusalError
 from noisy_data.errors import InputError, RunError
 from noisy_data.files import describe_write_failure, write_whole
 from noisy_learning.method import State
@@ -37,7 +38,7 @@ class StateStore:
         if not state and not stored:
             return
         if self._folder is None:
-            raise InputError("This method keeps state, so the node's config needs a state-dir.")
+            raise RefusalError("This method keeps state, so the node's config needs a state-dir.")
         path = self._folder / f"{stamp[0]}-{stamp[1]}.safetensors"
         plain = {
             k: v.detach().cpu().clone(memory_format=torch.contiguous_format)

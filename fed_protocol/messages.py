@@ -1,22 +1,26 @@
 """The messages' kinds and contents. Flower's own conventions hold, so its strategies work too."""
 
 import io
+import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from noisy_data.dataset import Task
+from noisy_data.shard import Shard
 from noisy_learning.arrays import Arrays
 
 # Message types
 NODE = "query.node"
+STREAM = "query.stream"  # an invitation to dial; it is answered when the stream ends
 DESCRIBE = "query.describe"
+FINISH = "query.finish"  # the final model, for a deployed client to keep
 TRAIN = "train"
 PREPARE = "train.prepare"
 GRADIENT = "train.gradient"
@@ -35,6 +39,7 @@ FACTS = "facts"
 
 # Keys in CONFIG
 JOB = "job"
+TOKEN = "token"
 ROUND = "server-round"
 PROXIMAL = "proximal-mu"
 EPOCH, START, COUNT = "epoch", "start", "count"
@@ -46,21 +51,50 @@ LOSS = "loss"
 ACCURACY = "accuracy"
 
 
-class NodeFacts(BaseModel):
-    model_config = ConfigDict(frozen=True)
+# Error codes, clear of Flower's. Their reasons finish a sentence that starts with a client's name.
+DECLINED, NODE_LOST = 100, 101
+FLOWERS_ERRORS = {
+    1: "could not load the ClientApp",
+    **dict.fromkeys((3, 4, 5), "lost its connection"),
+    8: "crashed",
+}
+LONGEST_REASON = 300
 
-    partitions: int | None  # None unless Flower deals out the scene's shards
-    has_own_shard: bool
+REPLY_ALLOWANCE = 4 * 2**20  # bytes by which a reply may outgrow its request
 
 
 class ClientFacts(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     name: str
-    size: int
+    size: int = Field(ge=1, le=10**9)
     task: Task
     allows_gradients: bool
-    min_chunk: int
+    min_chunk: int = Field(ge=1)
+    holdout: int = Field(0, ge=0, le=10**9)  # samples that it scores on
+    deployed: bool = False
+
+    @field_validator("task")
+    @classmethod
+    def _usable(cls, task: Task) -> Task:
+        fits = len(task.mean) == len(task.std) and len(task.mean) in (1, task.shape[2])
+        if not (fits and all(map(math.isfinite, task.mean + task.std)) and min(task.std) > 0):
+            raise ValueError("the pixel statistics cannot normalise these inputs")
+        return task
+
+    @classmethod
+    def of(cls, shard: Shard, name: str, allows_gradients: bool, min_chunk: int) -> Self:
+        size, task = shard.manifest.size, shard.manifest.task
+        return cls(
+            name=name, size=size, task=task, allows_gradients=allows_gradients, min_chunk=min_chunk
+        )
+
+
+class NodeFacts(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    partitions: int | None  # None unless Flower deals out the scene's shards
+    client: ClientFacts | None  # None unless the node holds its own shard
 
 
 @dataclass(frozen=True)
@@ -132,6 +166,18 @@ def payload_bytes(message: Message) -> int:
         elif key == NOTES:
             total += record.count_bytes()
     return total
+
+
+def encoded_bytes(array: NDArray[Any]) -> int:
+    return len(_npy_header(array.dtype.name, array.shape)) + array.nbytes
+
+
+def absence_reason(reply: Message | None) -> str:
+    """Why a deployed client's reply is none, in one short line whatever the client wrote."""
+    if reply is None:
+        return "sent no reply in time"
+    reason = FLOWERS_ERRORS.get(reply.error.code) or reply.error.reason or "gave no reason"
+    return "".join(c if c.isprintable() else " " for c in reason[:LONGEST_REASON]).rstrip(". ")
 
 
 @lru_cache(maxsize=64)

@@ -20,7 +20,7 @@ MOVABLE = ("scene", "rounds", "grid", "device", "workers", "timeout", "min-clien
 
 
 class Settings(Options):
-    scene: str = Field("", description="The scene folder to train on.")
+    scene: str = Field("", description="The scene folder to train on. A deployment has none.")
     out: str = Field("", description="The run folder to write.")
     force: bool = Field(False, description="Replace the run that is in --out.")
 
@@ -65,7 +65,9 @@ class Settings(Options):
     )
     seed: int = Field(1, ge=0, lt=2**63, description="Drives every random draw in training.")
 
-    grid: Literal["auto", "flower", "local"] = Field("auto", description="How messages travel.")
+    grid: Literal["auto", "flower", "local", "stream"] = Field(
+        "auto", description="How messages travel."
+    )
     device: str = Field("auto", description="auto, cpu, cuda or cuda:N.")
     precision: Literal["auto", "fp32", "bf16"] = Field(
         "auto", description="auto is bf16 on a GPU that has it, else fp32."

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fedsift.demonstration import demo
+    from fedsift.deployment.provisioning import provision_add, provision_init, provision_revoke
+    from fedsift.deployment.serving import serve
     from fedsift.runs import resume, run
     from fedsift.scenes import build, inspect
     from noisy_data.errors import InputError, RunError
@@ -30,13 +32,19 @@ __all__ = [
     "build",
     "demo",
     "inspect",
+    "provision_add",
+    "provision_init",
+    "provision_revoke",
     "resume",
     "run",
+    "serve",
 ]
 
 # Imported on first use, so that `fedsift --help` does not wait for torch.
 _HOMES = {
     "fedsift.demonstration": ("demo",),
+    "fedsift.deployment.provisioning": ("provision_add", "provision_init", "provision_revoke"),
+    "fedsift.deployment.serving": ("serve",),
     "fedsift.runs": ("resume", "run"),
     "fedsift.scenes": ("build", "inspect"),
     "noisy_data.errors": ("InputError", "RunError"),

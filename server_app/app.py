@@ -1,45 +1,43 @@
 """The ServerApp that `flwr run` starts."""
 
 import logging
-import sys
 import time
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fed_protocol.messages import NodeFacts
+from fed_protocol.run_files import RunConfig
 from fed_protocol.settings import Settings
 from noisy_data.build import Recipe, build_scene
 from noisy_data.errors import InputError, RunError
 
 # This imports the ClientApp too. Doing so later would race the simulation's own loader.
 from server_app.coordinator import run_on_grid, run_on_local_grid
+from server_app.deployed import run_deployed
 from server_app.handshake import ask_a_node, wrong_node_count
 from server_app.launch import Launch, new_launch, resumed_launch
+from server_app.marks import BAD_INPUT, FAILED, MarkedLines
+from server_app.site import RUNNING_LOCK, Site
 
 RESUME = "resume"
-MARK = "[fedsift]"  # `fedsift run` picks our lines out of Flower's by this
+LOCK_SECONDS = 10
 
 log = logging.getLogger("fedsift")
 app = ServerApp()
-
-
-class _MarkedLines(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        for line in record.getMessage().splitlines():
-            sys.stdout.write(f"{MARK} {record.levelname} {line}\n")
-        sys.stdout.flush()
+_held: list[FileLock] = []  # until the process ends, which is how `fedsift run` sees it end
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    log.handlers, log.propagate = [_MarkedLines()], False
+    log.handlers, log.propagate = [MarkedLines()], False
     log.setLevel(logging.INFO)
     try:
         _serve(grid, context)
     except (InputError, RunError) as error:
-        log.error("%s", error)
+        log.log(BAD_INPUT if isinstance(error, InputError) else FAILED, "%s", error)
         raise error from None
 
 
@@ -53,8 +51,16 @@ def _serve(grid: Grid, context: Context) -> None:
     }
     resume = str(given.pop(RESUME, ""))
     settings = Settings.parse(given)
+    if site := Site.here():
+        _take_the_coordinator(site)
+        run_deployed(grid, given, resume, site)
+        return
     node = ask_a_node(grid, settings.timeout)
-    on = "superlink" if node.has_own_shard else "simulation"
+    scene = RunConfig.read(Path(resume)).settings["scene"] if resume else settings.scene
+    if node.client and not scene:
+        run_deployed(grid, given if resume else _with_folders(settings, node).given(), resume, None)
+        return
+    on = "superlink" if node.client else "simulation"
     if resume:
         launch = resumed_launch(Path(resume), given, on)
     else:
@@ -70,6 +76,14 @@ def _serve(grid: Grid, context: Context) -> None:
         run_on_grid(launch, grid)
 
 
+def _take_the_coordinator(site: Site) -> None:
+    _held.append(FileLock(site.runs / RUNNING_LOCK, mode=0o666))
+    try:
+        _held[-1].acquire(LOCK_SECONDS)
+    except Timeout:
+        raise InputError("Another run is still going on this coordinator.") from None
+
+
 def _with_folders(settings: Settings, node: NodeFacts) -> Settings:
     """Let a plain `flwr run .` work: digits, split over however many nodes there are."""
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() // 10**6 % 1000:03d}"
@@ -83,9 +97,11 @@ def _with_folders(settings: Settings, node: NodeFacts) -> Settings:
 
 def _grid_name(launch: Launch, node: NodeFacts) -> str:
     job = launch.plan.job
-    if job.settings.grid == "local" and node.has_own_shard:
+    if job.settings.grid == "local" and node.client:
         raise InputError("The local grid cannot reach nodes that hold their own shards.")
+    if job.settings.grid == "stream":
+        raise InputError("The stream grid needs a coordinator that `fedsift provision` made.")
     if job.settings.grid != "auto":
         return job.settings.grid
     # Flower's simulation takes at least 100 ms a step.
-    return "local" if job.stepwise and not node.has_own_shard else "flower"
+    return "local" if job.stepwise and not node.client else "flower"

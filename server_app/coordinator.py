@@ -1,24 +1,22 @@
 """Driving a launched run over a grid: train, score and commit, round after round."""
 
 import logging
-import math
 import time
-from collections.abc import Sequence
 
 import numpy as np
 from flwr.serverapp import Grid
 
-from fed_protocol.messages import Client
 from noisy_data.errors import InputError, RunError
 from noisy_learning.arrays import Arrays, distance
 from noisy_learning.devices import torch_threads
-from noisy_learning.samples import Samples
-from server_app.handshake import meet_clients
+from server_app.handshake import Roll, SceneRoll
 from server_app.launch import Launch
 from server_app.local_grid import open_local_grid, worker_count
 from server_app.preflight import Plan
 from server_app.records import RoundMetrics, Summary
-from strategies.loop import Checkpoint, play_round
+from server_app.scoring import Scorer
+from server_app.traffic import next_round
+from strategies.loop import Checkpoint, Turnout, play_round
 
 log = logging.getLogger("fedsift")
 
@@ -29,12 +27,13 @@ def run_on_local_grid(launch: Launch) -> Summary:
         return run_on_grid(launch, grid)
 
 
-def run_on_grid(launch: Launch, grid: Grid) -> Summary:
+def run_on_grid(launch: Launch, grid: Grid, roll: Roll | None = None) -> Summary:
     plan, folder, checkpoint = launch.plan, launch.folder, launch.checkpoint
-    job = plan.job
-    clients = meet_clients(grid, job, len(plan.scene.clients), checkpoint.round)
-    _announce(plan, clients)
-    test = Samples(plan.scene.test, job.task, job.augmentation(), plan.network.device)
+    job, sizes = plan.job, launch.config.sizes
+    roll = roll or SceneRoll(grid, plan.federation.clients)
+    turnout = roll.call(job, checkpoint.round)
+    _announce(plan, turnout, checkpoint)
+    scorer = Scorer(plan, grid)
     if launch.is_new:
         folder.create(launch.config, checkpoint)
     with folder.locked(), torch_threads(job.settings.threads):
@@ -43,7 +42,9 @@ def run_on_grid(launch: Launch, grid: Grid) -> Summary:
             log.info("Resuming after round %d.", checkpoint.round)
         while checkpoint.round < job.settings.rounds:
             try:
-                line, after = _round(plan, grid, clients, test, checkpoint)
+                if plan.federation.scene is None and turnout.sizes != sizes:
+                    folder.note_sizes(sizes := dict(turnout.sizes))
+                line, after, lost = _round(plan, grid, turnout, scorer, checkpoint)
                 folder.commit(line, after)
             except RunError as error:
                 kept = f"{checkpoint.round} round(s) are kept: `fedsift resume {folder.path}`."
@@ -54,21 +55,24 @@ def run_on_grid(launch: Launch, grid: Grid) -> Summary:
                 *(line.round, job.settings.rounds, 100 * line.accuracy),
                 *(len(line.clients), line.seconds),
             )
-        plan.network.load(plan.strategy.update.result(checkpoint.weights, checkpoint.carried))
-        summary = folder.finish(plan.network.named_weights(), checkpoint.round)
+            if checkpoint.round < job.settings.rounds:
+                before, turnout = turnout, roll.call(job, checkpoint.round, lost)
+                _report_changes(before, turnout, lost)
+        final = plan.strategy.update.result(checkpoint.weights, checkpoint.carried)
+        plan.network.load(final)
+        summary = folder.finish(plan.network.named_weights(), checkpoint.round, scorer.evaluated_on)
+        roll.leave(job, checkpoint.round, final)
     log.info("Finished with accuracy %.2f%%. The run is in %s", 100 * summary.accuracy, folder.path)
     return summary
 
 
-def _announce(plan: Plan, clients: Sequence[Client]) -> None:
-    settings = plan.job.settings
+def _announce(plan: Plan, turnout: Turnout, checkpoint: Checkpoint) -> None:
+    settings, clients = plan.job.settings, turnout.clients
     excuses = {client.name: why for client in clients if (why := plan.strategy.excuse(client))}
     if len(clients) - len(excuses) < settings.min_clients:
-        raise InputError(
-            f"Too few clients can take part in {settings.strategy}: "
-            + "; ".join(f"{name} {why}" for name, why in excuses.items())
-            + ". Each sets allow-gradients and min-chunk in its node config."
-        )
+        reasons = "; ".join(f"{name} {why}" for name, why in {**excuses, **turnout.missing}.items())
+        hint = " Each sets allow-gradients and min-chunk in its own config." if excuses else ""
+        raise InputError(f"Too few clients can take part in {settings.strategy}: {reasons}.{hint}")
     log.info(
         "Training %s (%s parameters) with %s on %s: %d clients, %s samples, device %s.",
         *(settings.model, f"{len(plan.network.parameters):,}", settings.method),
@@ -76,36 +80,49 @@ def _announce(plan: Plan, clients: Sequence[Client]) -> None:
         plan.network.device,
     )
     plan.strategy.summary()
+    log.info("A round: %s.", next_round(plan, turnout, checkpoint))
     plan.warn()
-    for name, why in excuses.items():
+    for name, why in {**excuses, **turnout.missing}.items():
         log.warning("%s sits out: it %s.", name, why)
 
 
+def _report_changes(before: Turnout, now: Turnout, lost: list[str]) -> None:
+    for name, why in now.missing.items():
+        if name not in before.missing and name not in lost:
+            log.warning("%s sits out: it %s.", name, why)
+    for client in now.clients:
+        if client.name in before.missing:
+            log.info("%s has joined.", client.name)
+
+
 def _round(
-    plan: Plan, grid: Grid, clients: Sequence[Client], test: Samples, before: Checkpoint
-) -> tuple[RoundMetrics, Checkpoint]:
+    plan: Plan, grid: Grid, turnout: Turnout, scorer: Scorer, before: Checkpoint
+) -> tuple[RoundMetrics, Checkpoint, list[str]]:
+    """Return the round's line, the checkpoint after it, and who was lost in it."""
     start = time.perf_counter()
-    after, played = play_round(plan.strategy, grid, clients, before)
+    after, played = play_round(plan.strategy, grid, turnout, before)
     if not all(np.isfinite(array).all() for array in after.weights.values()):
         raise RunError(f"The model overflowed in round {after.round}. Lower --lr.")
-    plan.network.load(plan.strategy.update.result(after.weights, after.carried))
-    accuracy, loss = test.score(plan.network.module)
+    away = {**turnout.missing, **{name: played.absent[name] for name in played.lost}}
+    weights = plan.strategy.update.result(after.weights, after.carried)
+    score = scorer.score(weights, after.round, turnout.clients, away)
     names = [client.name for client in played.present]
     arrays = {name: played.summaries.get(name, {}) for name in names} | {"server": after.memory}
     line = RoundMetrics(
         round=after.round,
-        accuracy=accuracy,
-        loss=loss if math.isfinite(loss) else None,
+        accuracy=score.accuracy,
+        loss=score.loss,
         train_loss=played.train_loss,
         update_norm=distance(after.weights, before.weights),
         samples=played.samples,
-        bytes=played.bytes,
+        bytes=played.bytes + score.bytes,
         seconds=round(time.perf_counter() - start, 4),
         clients=names,
         absent=played.absent,
+        unscored=score.unscored,
         reports={who: numbers for who, own in arrays.items() if (numbers := _single_numbers(own))},
     )
-    return line, after
+    return line, after, played.lost
 
 
 def _single_numbers(arrays: Arrays) -> dict[str, float]:

@@ -2,6 +2,8 @@
 
 import re
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection
 
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
@@ -10,9 +12,40 @@ from fed_protocol import messages as m
 from fed_protocol.grids.exchange import exchange
 from fed_protocol.job import Job
 from noisy_data.errors import InputError, RunError, raise_all
+from noisy_learning.arrays import Arrays
+from strategies.loop import MAX_NAMED, Turnout
 from strategies.round import client_failure
 
 POLL_SECONDS = 0.05
+
+
+class Roll(ABC):
+    """The list of a run's clients."""
+
+    @abstractmethod
+    def call(self, job: Job, committed: int, doubtful: Collection[str] = ()) -> Turnout:
+        """Say who is there after round `committed`, in which the `doubtful` were lost."""
+
+    @abstractmethod
+    def leave(self, job: Job, committed: int, weights: Arrays) -> None:
+        """End the run, whose final model is `weights`."""
+
+
+class SceneRoll(Roll):
+    """All of a scene's clients are there from start to end."""
+
+    def __init__(self, grid: Grid, count: int) -> None:
+        self._grid, self._count = grid, count
+        self._turnout: Turnout | None = None
+
+    def call(self, job: Job, committed: int, doubtful: Collection[str] = ()) -> Turnout:
+        if self._turnout is None:
+            clients = meet_clients(self._grid, job, self._count, committed)
+            self._turnout = Turnout(clients, {client.name: client.size for client in clients})
+        return self._turnout
+
+    def leave(self, job: Job, committed: int, weights: Arrays) -> None:
+        """The server's run folder is the clients' too."""
 
 
 def wait_for_nodes(grid: Grid, count: int, timeout: float) -> list[int]:
@@ -43,7 +76,7 @@ def meet_clients(grid: Grid, job: Job, expected: int, committed_round: int) -> l
         m.Client(node, m.ClientFacts.model_validate_json(facts))
         for node, facts in zip(nodes, _facts(grid, requests, timeout), strict=True)
     ]
-    clients.sort(key=lambda client: _natural(client.name))
+    clients.sort(key=lambda client: natural(client.name))
     raise_all(_disagreements(job, clients))
     return clients
 
@@ -67,21 +100,24 @@ def _facts(grid: Grid, requests: list[Message], timeout: float) -> list[str]:
     return facts
 
 
-def _natural(name: str) -> list[str | int]:
+def natural(name: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def _disagreements(job: Job, clients: list[m.Client]) -> list[str]:
     problems, seen = [], set()
     for client in clients:
-        task = client.facts.task
         if client.name in seen:
             problems.append(f"Two nodes hold a shard named {client.name}.")
         seen.add(client.name)
-        if task.shape != job.task.shape:
-            problems.append(
-                f"{client.name} has inputs of shape {task.shape}, not {job.task.shape}."
-            )
-        if strange := sorted(set(task.classes) - set(job.task.classes)):
-            problems.append(f"{client.name} has classes that the test set has not: {strange}.")
+        if problem := disagreement(job, client.facts):
+            problems.append(f"{client.name} {problem}.")
     return problems
+
+
+def disagreement(job: Job, facts: m.ClientFacts) -> str | None:
+    if facts.task.shape != job.task.shape:
+        return f"has inputs of shape {facts.task.shape}, not {job.task.shape}"
+    if strange := sorted(set(facts.task.classes) - set(job.task.classes)):
+        return f"has classes that the run has not: {strange[:MAX_NAMED]}"
+    return None

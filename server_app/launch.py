@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from fed_protocol.run_files import RunConfig, library_versions
 from fed_protocol.settings import MOVABLE, Settings
 from noisy_data.errors import InputError
-from server_app.preflight import Plan, make_plan
-from server_app.records import RunConfig, library_versions
+from server_app.preflight import Gather, Plan, make_plan
 from server_app.run_folder import RunFolder
 from strategies.loop import Checkpoint, first_checkpoint
 
@@ -21,27 +21,29 @@ class Launch:
     is_new: bool
 
 
-def new_launch(settings: Settings, on: str) -> Launch:
+def new_launch(settings: Settings, on: str, gather: Gather | None = None) -> Launch:
     if not settings.out:
         raise InputError("No run folder was given. Pass --out.")
     out = Path(settings.out).resolve()
-    plan = make_plan(settings.changed({"out": out}))
+    plan = make_plan(settings.changed({"out": out}), gather=gather)
     folder = RunFolder(out, plan.network.layout())
     first = first_checkpoint(plan.strategy, plan.network.weights())
-    folder.check_new(first, plan.scene.folder, force=settings.force)
+    folder.check_new(first, None if gather else plan.scene.folder, force=settings.force)
     config = RunConfig(
         run_id=plan.job.run_id,
         settings=_stored(plan),
         horizon=plan.job.horizon,
         on=on,
         task=plan.job.task,
-        scene_checksum=plan.scene.manifest.checksum,
+        scene_checksum=plan.federation.checksum,
         versions=library_versions(),
     )
     return Launch(plan, folder, config, first, is_new=True)
 
 
-def resumed_launch(run: Path, changes: Mapping[str, object], on: str) -> Launch:
+def resumed_launch(
+    run: Path, changes: Mapping[str, object], on: str, gather: Gather | None = None
+) -> Launch:
     run = run.resolve()
     config = RunConfig.read(run)
     changes = Settings.parse(changes).given()
@@ -51,10 +53,17 @@ def resumed_launch(run: Path, changes: Mapping[str, object], on: str) -> Launch:
             f"A resumed run cannot change {', '.join(fixed)}. It can change {', '.join(MOVABLE)}."
         )
     settings = Settings.parse({**stored, **changes, "out": run})
+    if bool(stored["scene"]) == bool(gather):
+        place = "on a scene" if gather else "in a deployment"
+        raise InputError(f"{run} began {place}, and can only go on there. Change --on.")
     if not Path(settings.scene).exists():
         raise InputError(f"The run's scene {settings.scene} is gone. If it moved, pass --scene.")
-    plan = make_plan(settings, config.run_id, config.horizon)
-    if plan.scene.manifest.checksum != config.scene_checksum:
+    plan = make_plan(settings, config.run_id, config.horizon, gather)
+    if gather and plan.federation.checksum != config.scene_checksum:
+        raise InputError(
+            "The coordinator's test folder has changed since this run began. Undo that."
+        )
+    if plan.federation.checksum != config.scene_checksum:
         raise InputError(
             f"{plan.scene.folder} is not the scene that this run started on: its checksum differs. "
             "Pass the original as --scene, or build it again with the same flags."

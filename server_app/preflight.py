@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +11,10 @@ import torch
 
 from fed_protocol.job import Job
 from fed_protocol.settings import Settings
+from noisy_data.dataset import Task
 from noisy_data.errors import InputError, raise_all
 from noisy_data.scene import Scene, open_scene
+from noisy_data.shard import Shard
 from noisy_learning.devices import resolve_device
 from noisy_learning.method import Method
 from noisy_learning.methods import METHODS
@@ -29,13 +31,32 @@ log = logging.getLogger("fedsift")
 
 
 @dataclass(frozen=True)
+class Federation:
+    """Who trains, and on what: read from a scene or, in a deployment, learnt from the clients."""
+
+    task: Task
+    clients: int
+    test: Shard | None
+    checksum: str  # of the data that the server can see
+    scene: Scene | None = None
+
+
+Gather = Callable[[], Federation]
+
+
+@dataclass(frozen=True)
 class Plan:
     """A run that is fit to start. The job's settings are complete: no default is left open."""
 
     job: Job
-    scene: Scene
+    federation: Federation
     strategy: RoundStrategy
     network: Network  # the server's own, with the first weights
+
+    @property
+    def scene(self) -> Scene:
+        assert self.federation.scene is not None, "a deployment has no scene"
+        return self.federation.scene
 
     def warn(self) -> None:
         batch_norm = self.job.settings.norm == "batch" and has_batch_norm(self.network.module)
@@ -43,15 +64,13 @@ class Plan:
             log.warning("BatchNorm over one client's chunk can collapse. --norm group is safer.")
 
 
-def make_plan(settings: Settings, run_id: str = "", horizon: int = 0) -> Plan:
+def make_plan(
+    settings: Settings, run_id: str = "", horizon: int = 0, gather: Gather | None = None
+) -> Plan:
     """Check a new run or, given its id and first horizon, one that is resumed."""
     problems: list[str] = []
     with _noting(problems):
-        if not settings.scene:
-            raise InputError(
-                "No scene was given. Build one with `fedsift build`, and pass --scene."
-            )
-        scene = open_scene(Path(settings.scene).resolve())
+        federation = None if gather else _from_scene(settings.scene)
     with _noting(problems):
         kind = _strategy_class(settings.strategy)
         options = parse_options(kind.Options, settings.strategy_options, settings.strategy)
@@ -63,23 +82,35 @@ def make_plan(settings: Settings, run_id: str = "", horizon: int = 0) -> Plan:
     with _noting(problems):
         device = resolve_device(settings.device)
     raise_all(problems)
+    if gather:  # only now, as it waits for the clients
+        federation = gather()
+    assert federation is not None
+    scene = federation.scene.folder if federation.scene else ""
 
     job = Job(
         run_id=run_id or secrets.token_hex(8),
         launch_id=secrets.token_hex(8),
         settings=settings,
-        task=scene.test.manifest.task,
+        task=federation.task,
         horizon=horizon or settings.rounds,
         stepwise=kind.stepwise,
     )
-    job = _completed(job, {"scene": scene.folder, "strategy-options": format_options(options)})
+    job = _completed(job, {"scene": scene, "strategy-options": format_options(options)})
     method = job.method()
     strategy = kind(job, method, options)
-    raise_all(_refusals(strategy, method, len(scene.clients)))
+    raise_all(_refusals(strategy, method, federation.clients))
     network = job.blueprint().network(method, settings.seed, device, initial=not run_id)
     _try_model(job, network)
     strategy.tensor_sizes = network.sizes
-    return Plan(job, scene, strategy, network)
+    return Plan(job, federation, strategy, network)
+
+
+def _from_scene(folder: str) -> Federation:
+    if not folder:
+        raise InputError("No scene was given. Build one with `fedsift build`, and pass --scene.")
+    scene = open_scene(Path(folder).resolve())
+    task, checksum = scene.test.manifest.task, scene.manifest.checksum
+    return Federation(task, len(scene.clients), scene.test, checksum, scene)
 
 
 @contextmanager

@@ -1,31 +1,17 @@
 """The JSON that a run folder holds."""
 
-import platform
 from collections.abc import Sequence
-from importlib import metadata
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from noisy_data.dataset import Task
+from fed_protocol.run_files import RunConfig
 from noisy_data.manifest import Manifest
 
-LIBRARIES = ("fedsift", "flwr", "torch", "torchvision", "numpy", "scikit-learn", "ray")
+__all__ = ["RoundMetrics", "RunConfig", "Summary", "summarise"]
+
 LAST = 10
 NOISE_RATE = "noise_rate"
-
-
-class RunConfig(Manifest):
-    FILE: ClassVar[str] = "config.json"
-    KIND: ClassVar[str] = "run"
-
-    run_id: str
-    settings: dict[str, Any]
-    horizon: int  # the rounds first planned, over which schedules run
-    on: str
-    task: Task
-    scene_checksum: str
-    versions: dict[str, str]
 
 
 class RoundMetrics(BaseModel):
@@ -43,6 +29,7 @@ class RoundMetrics(BaseModel):
     seconds: float
     clients: list[str]
     absent: dict[str, str]  # name to reason
+    unscored: dict[str, str] = {}  # likewise, for held-out parts that are not in the score
     reports: dict[str, dict[str, float]] = {}  # the method's single numbers, by client or "server"
 
 
@@ -63,7 +50,7 @@ class Summary(Manifest):
     noise_rates: dict[str, float] = {}  # each client's latest estimate, if the method makes one
 
 
-def summarise(lines: Sequence[RoundMetrics]) -> Summary:
+def summarise(lines: Sequence[RoundMetrics], evaluated_on: str) -> Summary:
     accuracies = [line.accuracy for line in lines]
     return Summary(
         rounds=len(lines),
@@ -73,7 +60,7 @@ def summarise(lines: Sequence[RoundMetrics]) -> Summary:
         samples=sum(line.samples for line in lines),
         bytes=sum(line.bytes for line in lines),
         seconds=sum(line.seconds for line in lines),
-        evaluated_on="test",
+        evaluated_on=evaluated_on,
         noise_rates={
             client: report[NOISE_RATE]
             for line in lines
@@ -81,13 +68,3 @@ def summarise(lines: Sequence[RoundMetrics]) -> Summary:
             if NOISE_RATE in report
         },
     )
-
-
-def library_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for library in LIBRARIES:
-        try:
-            versions[library] = metadata.version(library)
-        except metadata.PackageNotFoundError:
-            versions[library] = "not installed"
-    return versions

@@ -1,7 +1,7 @@
 """A run's folder. The checkpoint is what commits a round; the rest follows from it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 from torch import Tensor
 
+from fed_protocol.run_files import CHECKPOINT, LOCK, METRICS, MODEL, RunConfig, is_run
 from noisy_data.errors import InputError, RunError
 from noisy_data.files import (
     check_destination,
@@ -19,11 +20,9 @@ from noisy_data.files import (
     write_whole,
 )
 from server_app.checkpoint_file import read_checkpoint, write_checkpoint
-from server_app.records import RoundMetrics, RunConfig, Summary, summarise
+from server_app.records import RoundMetrics, Summary, summarise
 from strategies.loop import Checkpoint
 
-METRICS, MODEL = "metrics.jsonl", "model.safetensors"
-CHECKPOINT, LOCK = Path("checkpoint", "server.safetensors"), Path("checkpoint", "lock")
 COPIES_ON_DISK = 3  # the checkpoint, the next one as it is written, and the final model
 
 
@@ -32,10 +31,10 @@ class RunFolder:
         self.path = path
         self._layout = layout
 
-    def check_new(self, first: Checkpoint, scene: Path, *, force: bool) -> None:
-        is_ours = (self.path / RunConfig.FILE).is_file() and (self.path / CHECKPOINT).is_file()
+    def check_new(self, first: Checkpoint, scene: Path | None, *, force: bool) -> None:
+        is_ours = is_run(self.path)
         check_destination(self.path, force=force, is_ours=is_ours, kind="run")
-        if scene.is_relative_to(self.path) and is_ours:
+        if scene and scene.is_relative_to(self.path) and is_ours:
             raise InputError(f"The scene lies inside {self.path} and would be lost. Move it first.")
         if is_ours:
             with self.locked():
@@ -78,6 +77,10 @@ class RunFolder:
             write_whole(self.path / METRICS, b"".join(line + b"\n" for line in kept))
             config.write(self.path)
 
+    def note_sizes(self, sizes: Mapping[str, int]) -> None:
+        with self._writing():
+            RunConfig.read(self.path).model_copy(update={"sizes": dict(sizes)}).write(self.path)
+
     def commit(self, line: RoundMetrics, checkpoint: Checkpoint) -> None:
         with self._writing(), (self.path / METRICS).open("ab", buffering=0) as file:
             end, content = file.tell(), f"{line.model_dump_json()}\n".encode()
@@ -90,8 +93,8 @@ class RunFolder:
                 file.truncate(end)
                 raise
 
-    def finish(self, model: dict[str, Tensor], rounds: int) -> Summary:
-        summary = summarise(read_metrics(self.path, rounds))
+    def finish(self, model: dict[str, Tensor], rounds: int, evaluated_on: str) -> Summary:
+        summary = summarise(read_metrics(self.path, rounds), evaluated_on)
         with self._writing():
             write_whole(self.path / MODEL, safetensors.torch.save(model))
             summary.write(self.path)

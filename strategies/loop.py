@@ -2,8 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from flwr.app import ConfigRecord
 from flwr.serverapp import Grid
@@ -29,6 +29,15 @@ class Checkpoint:
     memory: Arrays  # the method's
 
 
+@dataclass(frozen=True)
+class Turnout:
+    """Who is there as a round begins."""
+
+    clients: Sequence[m.Client]  # in client order
+    sizes: Mapping[str, int]  # of all that the run has met, there or not
+    missing: Mapping[str, str] = field(default_factory=dict)  # name to reason
+
+
 def first_checkpoint(strategy: RoundStrategy, weights: Arrays) -> Checkpoint:
     carried = strategy.update.fresh(weights, with_optimizer=strategy.stepwise)
     return Checkpoint(0, weights, carried, {})
@@ -39,11 +48,12 @@ def clients_a_round(clients: int, fraction: float) -> int:
 
 
 def play_round(
-    strategy: RoundStrategy, grid: Grid, clients: Sequence[m.Client], before: Checkpoint
+    strategy: RoundStrategy, grid: Grid, turnout: Turnout, before: Checkpoint
 ) -> tuple[Checkpoint, Round]:
     method, update = strategy.method, strategy.update
-    this_round = _open_round(strategy, clients, before)
-    number = this_round.progress.round
+    number = before.round + 1
+    _check_missing(turnout, number, strategy.settings.min_clients)
+    this_round = open_round(strategy, turnout, before)
     strategy.carried = {name: array.copy() for name, array in before.carried.items()}
 
     def ask_everyone(message_type: str, weights: Arrays) -> None:
@@ -67,15 +77,15 @@ def play_round(
     _check_turnout(this_round, strategy.settings.min_clients)
     names = [client.name for client in this_round.present]
     summaries = {name: this_round.summaries[name] for name in names if name in this_round.summaries}
-    sizes = {client.name: client.size for client in clients}
-    memory = method.advise(summaries, sizes, dict(before.memory), this_round.progress)
+    memory = method.advise(summaries, turnout.sizes, dict(before.memory), this_round.progress)
     return Checkpoint(number, weights, strategy.carried, dict(sorted(memory.items()))), this_round
 
 
-def _open_round(strategy: RoundStrategy, clients: Sequence[m.Client], before: Checkpoint) -> Round:
-    job, method = strategy.job, strategy.method
+def open_round(strategy: RoundStrategy, turnout: Turnout, before: Checkpoint) -> Round:
+    job, method, clients = strategy.job, strategy.method, turnout.clients
     progress = Progress(before.round + 1, job.horizon)
     absent = {client.name: why for client in clients if (why := strategy.excuse(client))}
+    absent |= turnout.missing
     able = [client.name for client in clients if client.name not in absent]
     chosen = set(method.select(able, before.memory, progress))
     absent |= {
@@ -88,6 +98,15 @@ def _open_round(strategy: RoundStrategy, clients: Sequence[m.Client], before: Ch
     absent |= {candidates[index].name: "not sampled" for index in passed_over}
     asked = [client for client in candidates if client.name not in absent]
     return Round(job, method, progress.round, asked, absent, before.memory)
+
+
+def _check_missing(turnout: Turnout, number: int, minimum: int) -> None:
+    if len(turnout.clients) < minimum:
+        reasons = [f"{name} {why}" for name, why in turnout.missing.items()]
+        raise RunError(
+            f"{len(turnout.clients)} client(s) are there for round {number}, and --min-clients is "
+            f"{minimum}: {'; '.join(reasons[:MAX_NAMED])}."
+        )
 
 
 def _check_turnout(this_round: Round, minimum: int) -> None:

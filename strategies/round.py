@@ -21,7 +21,7 @@ class Round:
     def __init__(
         self,
         job: Job,
-        method: Method,
+        method: Method | None,  # None if no advice goes with the requests
         number: int,
         clients: Sequence[m.Client],
         absent: dict[str, str],
@@ -30,6 +30,7 @@ class Round:
         self.progress = Progress(number, job.horizon)
         self.clients = list(clients)  # those who were asked, in client order
         self.absent = absent  # name to reason
+        self.lost: list[str] = []  # the absent who were asked
         self.memory = memory  # the method's, at the server
         self.summaries: dict[str, Arrays] = {}
         self.samples = 0
@@ -39,7 +40,7 @@ class Round:
         self._epochs = job.settings.local_epochs
         self._job = job.model_dump_json()
         self._by_node = {client.node_id: client for client in clients}
-        advice = {client.node_id: method.advice(client.name, memory) for client in clients}
+        advice = {c.node_id: method.advice(c.name, memory) for c in clients} if method else {}
         self._advice = {node: m.to_notes(arrays) for node, arrays in advice.items() if arrays}
 
     @property
@@ -79,6 +80,10 @@ class Round:
             self.bytes += m.payload_bytes(request)
             if reply is None:
                 self._lose(name, f"sent no reply within {self._timeout:g} s")
+            elif (
+                reply.has_error() and client.facts.deployed
+            ):  # one site must not end everyone's run
+                self._lose(name, m.absence_reason(reply))
             elif reply.has_error():
                 raise client_failure(name, reply)
             elif fault := fault_in(request, reply):
@@ -93,6 +98,7 @@ class Round:
 
     def _lose(self, name: str, reason: str) -> None:
         self.absent[name] = reason
+        self.lost.append(name)
         log.warning("%s is left out of round %d: %s.", name, self.progress.round, reason)
 
 

@@ -22,7 +22,9 @@ def exchange(
     message_ids = list(grid.push_messages(messages))
     since = time.monotonic()
     for message, message_id in zip(messages, message_ids, strict=True):
-        while (reply := next(iter(grid.pull_messages([message_id])), None)) is None:
+        reply = None
+        # Flower gives no id to a message for a node that has just been revoked.
+        while message_id and (reply := next(iter(grid.pull_messages([message_id])), None)) is None:
             waited = time.monotonic() - since
             if waited >= timeout:
                 break

@@ -1,10 +1,11 @@
 """Every touch of Flower that is not public API. The pin on Flower's version guards these."""
 
 from flwr.app import Message
+from flwr.proto.node_pb2 import NodeInfo
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-__all__ = ["Run", "ensure_identity", "set_message_id"]
+__all__ = ["NodeInfo", "Run", "ensure_identity", "set_message_id"]
 
 SERVER_NODE_ID = 1
 

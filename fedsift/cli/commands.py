@@ -7,11 +7,15 @@ import typer
 
 import fedsift
 from fed_protocol.settings import MOVABLE
+from fedsift.cli import deploying
 from fedsift.cli.flags import given, with_setting_flags
 from fedsift.cli.terminal import say, show_table, showing_progress
 
 MOST_CLASSES_SHOWN = 12
-ON_HELP = "local (directly, on this machine) or simulation (through `flwr run`, on Ray)."
+ON_HELP = (
+    "local (directly, on this machine), simulation (through `flwr run`, on Ray), or the folder "
+    "of a coordinator that is being served."
+)
 
 Force = Annotated[bool, typer.Option("--force", help="Replace what fedsift wrote in --out.")]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show tracebacks and Flower's output.")]
@@ -80,6 +84,9 @@ def build(
     samples: Annotated[
         int | None, typer.Option(help="Use a random subset of this many training samples.")
     ] = None,
+    holdout: Annotated[
+        float, typer.Option(help="Share of each shard to set aside, for a deployment to score on.")
+    ] = 0.0,
     seed: Annotated[int, typer.Option(help="Drives the partition and the noise.")] = 1,
     force: Force = False,
 ) -> None:
@@ -93,6 +100,7 @@ def build(
         noise=noise,
         split_on=split_on,
         samples=samples,
+        holdout=holdout,
         seed=seed,
         force=force,
     )
@@ -144,7 +152,7 @@ def run(
     verbose: Verbose = False,
     **settings: Any,
 ) -> None:
-    """Train one model on a scene."""
+    """Train one model, on a scene or on a deployment's clients."""
     with showing_progress(verbose=verbose):
         fedsift.run(on=on, config=config, **given(settings))
 
@@ -160,3 +168,7 @@ def resume(
     """Go on from a run's last finished round, or extend it with --rounds."""
     with showing_progress(verbose=verbose):
         fedsift.resume(run, on=on, **given(changes))
+
+
+app.command()(deploying.serve)
+app.add_typer(deploying.provision, name="provision")

@@ -2,10 +2,8 @@
 
 import json
 import logging
-import re
 import tempfile
 import time
-from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +13,12 @@ import torch
 from fedsift.simulation.bundle import write_app
 from fedsift.simulation.superlink import SuperLink, simulation_superlink
 from noisy_data.errors import RunError
-from server_app.app import MARK
 from server_app.local_grid import WORKERS_A_GPU, cores
+from server_app.marks import Relay
 from server_app.preflight import Plan
 
 COMPLETED = "finished:completed"
 STATUS_SECONDS = 60
-TAIL_LINES = 25
-OUR_LINE = re.compile(rf"{re.escape(MARK)} (\w+) (.*)")
 
 log = logging.getLogger("fedsift")
 
@@ -41,25 +37,18 @@ def flwr_run(superlink: SuperLink, app: Path, run_config: str, federation_config
     """Raise RunError unless the run completed: `flwr run` itself exits 0 either way."""
     options = {"--run-config": run_config, "--federation-config": federation_config}
     flags = [word for pair in options.items() if pair[1] for word in pair]
-    errors: list[str] = []
-    others: deque[str] = deque(maxlen=TAIL_LINES)
+    relay = Relay()
     with superlink.flwr("run", app, *flags, "--stream") as process:
         assert process.stdout is not None
         try:
             for line in process.stdout:
-                if not (ours := OUR_LINE.search(line)):
-                    others.append(line)
-                    log.debug("%s", line.rstrip())
-                elif ours[1] == "ERROR":
-                    errors.append(ours[2])
-                else:
-                    log.log(logging.getLevelNamesMapping()[ours[1]], "%s", ours[2])
+                relay.take(line)
         except BaseException:
             process.kill()
             raise
     status = _final_status(superlink) if process.returncode == 0 else "not started"
     if status != COMPLETED:
-        raise RunError("\n".join(errors) or f"Flower's run is {status}:\n{''.join(others)}")
+        raise RunError(relay.cause(f"Flower's run is {status}:"))
 
 
 def _final_status(superlink: SuperLink) -> str:

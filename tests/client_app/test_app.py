@@ -56,6 +56,18 @@ def test_a_deployed_client_enforces_its_own_limits(config, count, refusal, plan,
     assert refusal in reply.error.reason
 
 
+def test_a_run_id_cannot_lead_a_deployed_client_out_of_its_folder(plan, small_scene, tmp_path):
+    job = plan.job.model_copy(update={"run_id": "../outside"})
+    content = RecordDict({m.CONFIG: ConfigRecord({m.JOB: job.model_dump_json(), m.ROUND: 0})})
+    node = {"shard": str(small_scene / "client-0"), "state-dir": str(tmp_path / "state")}
+
+    with LocalGrid(InProcess(app), [node]) as grid:
+        (reply,) = grid.send_and_receive([Message(content, grid.get_node_ids()[0], m.DESCRIBE)])
+
+    assert "malformed" in reply.error.reason
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_client_loads_its_latest_state_at_or_before_the_committed_round(tmp_path):
     store = StateStore(tmp_path, torch.device("cpu"))
     for stamp in [(1, FINISHED), (2, FINISHED), (5, PREPARED), (5, FINISHED)]:

@@ -1,0 +1,38 @@
+"""A deployed client's own run folder: the settings, the final model and its method's state."""
+
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor
+
+from client_app.node import RefusalError
+from fed_protocol.job import Job
+from fed_protocol.run_files import AT_A_CLIENT, CLIENT_STATES, MODEL, RunConfig, library_versions
+from noisy_data.files import write_whole
+from noisy_data.shard import Shard
+
+
+class OwnRun:
+    """Written from the job as this client vetted it, never from files that it was sent."""
+
+    def __init__(self, folder: Path, job: Job, shard: Shard) -> None:
+        self.states = folder / CLIENT_STATES
+        self._folder = folder
+        config = RunConfig(
+            run_id=job.run_id,
+            settings=job.settings.model_dump(exclude={"force"}),
+            horizon=job.horizon,
+            on=AT_A_CLIENT,
+            task=job.task,
+            scene_checksum=shard.manifest.checksum,
+            versions=library_versions(),
+        )
+        # A method's state is by sample, so it would be wrong for other samples.
+        has_state = any(self.states.rglob("*.safetensors"))
+        if has_state and RunConfig.read(folder).scene_checksum != shard.manifest.checksum:
+            raise RefusalError("Its shard is not the one with which it began this run.")
+        folder.mkdir(parents=True, exist_ok=True)
+        config.write(folder)
+
+    def keep(self, model: dict[str, Tensor]) -> None:
+        write_whole(self._folder / MODEL, safetensors.torch.save(model))

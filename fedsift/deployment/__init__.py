@@ -1,0 +1,1 @@
+"""Real deployments: each party's folder, the processes that serve it, and runs on them."""

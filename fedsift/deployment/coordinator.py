@@ -1,0 +1,133 @@
+"""Serving the coordinator's folder: SuperLink, ServerApp executor and proxy."""
+
+import logging
+import os
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+
+from fedsift.deployment import proxy
+from fedsift.deployment.flower_private import Control
+from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
+from fedsift.deployment.services import Service, only_one, supervise, workplace
+from noisy_data.errors import InputError, unknown
+from server_app.site import SITE_VARIABLE, Site
+
+PART_VARIABLE = "FEDSIFT_PART"  # set by the compose file, whose services have these names
+PARTS = SUPERLINK, EXECUTOR, PROXY = "superlink", "executor", "proxy"
+EVERYWHERE = "0.0.0.0"
+
+log = logging.getLogger("fedsift")
+
+
+class Registrar:
+    """Makes the SuperLink's list of nodes follow the folder of public keys."""
+
+    def __init__(self, folder: CoordinatorFolder) -> None:
+        self._folder = folder
+        self._control = Control(f"{LOOPBACK}:{folder.manifest().superlink_port}", folder.authority)
+        self._done: dict[str, bytes] | None = None
+
+    def catch_up(self) -> bool:
+        try:
+            if (keys := self._folder.public_keys()) != self._done:
+                self._apply(keys)
+                self._done = keys
+        except (OSError, httpx.HTTPError):  # the SuperLink is starting, or a key has just gone
+            return False
+        return True
+
+    def _apply(self, keys: dict[str, bytes]) -> None:
+        registered = self._control.registered()
+        for key in registered.keys() - keys.values():
+            self._control.unregister(registered[key])
+        for name in (name for name, key in keys.items() if key not in registered):
+            try:
+                self._control.register(name, keys[name])
+            except httpx.HTTPStatusError:
+                log.warning(
+                    "The key of %s is damaged or revoked. Revoke it, and add it anew.", name
+                )
+        log.info("Registered clients: %s.", ", ".join(keys) or "none")
+
+
+def serve_coordinator(folder: CoordinatorFolder) -> None:
+    part, manifest = os.environ.get(PART_VARIABLE), folder.manifest()
+    if part not in (None, *PARTS):
+        raise unknown(PART_VARIABLE, str(part), PARTS)
+    inner = EVERYWHERE if part else LOOPBACK
+    superlink, executor = (SUPERLINK, EXECUTOR) if part else (LOOPBACK, LOOPBACK)
+    with ExitStack() as stack:
+        scratch, environment = stack.enter_context(workplace(folder.config))
+        services, gates, listeners = [], [], []
+        registrar = None
+        if part in (None, SUPERLINK):
+            stack.enter_context(only_one(folder.state / "lock", f"{folder.path} is being served."))
+            services.append(Service(_superlink_command(folder, inner), environment))
+            gates.append(proxy.for_operator(folder, inner))
+            listeners += [(inner, manifest.superlink_port), (inner, manifest.control_port)]
+            registrar = Registrar(folder)
+        if part in (None, EXECUTOR):
+            site = {SITE_VARIABLE: _site(folder, inner).model_dump_json()}
+            services.append(Service(_executor_command(folder, superlink), environment | site))
+        if part in (None, PROXY):
+            interface = EVERYWHERE if part else manifest.interface
+            gates.append(proxy.for_clients(folder, interface, superlink, executor))
+            listeners.append((interface, manifest.port))
+        if gates:
+            services.append(Service(proxy.nginx_command(folder, gates, scratch), environment))
+        for listener in listeners:
+            _check_free(listener, folder.config)
+        if part == EXECUTOR:
+            os.umask(0)  # the operator, a different user, must be able to clear finished runs
+        log.info("Serving as the coordinator at %s:%d.", manifest.host, manifest.port)
+        supervise(
+            services,
+            lambda: (not registrar or registrar.catch_up()) and all(map(_answers, listeners)),
+        )
+
+
+def _superlink_command(folder: CoordinatorFolder, interface: str) -> list[str | Path | int]:
+    return [
+        *("flower-superlink", "--host", interface, "--port", folder.manifest().superlink_port),
+        *("--ssl-ca-certfile", folder.authority, "--ssl-certfile", folder.certificate),
+        *("--ssl-keyfile", folder.key, "--enable-supernode-auth"),
+        *("--isolation", "process", "--superexec-auth-secret-file", folder.executor_secret),
+        *("--database", folder.state / "superlink.db"),
+    ]
+
+
+def _executor_command(folder: CoordinatorFolder, superlink: str) -> list[str | Path | int]:
+    return [
+        *("flower-superexec", "--root-certificates", folder.authority),
+        *("--runtime-api-address", f"{superlink}:{folder.manifest().superlink_port}"),
+        *("--superexec-auth-secret-file", folder.executor_secret),
+    ]
+
+
+def _site(folder: CoordinatorFolder, interface: str) -> Site:
+    return Site(
+        runs=folder.runs,
+        test=folder.test,
+        roster=folder.roster,
+        stream_address=f"{interface}:{folder.manifest().stream_port}",
+        certificate=folder.certificate,
+        key=folder.key,
+    )
+
+
+def _check_free(listener: tuple[str, int], config: Path) -> None:
+    try:
+        socket.create_server(listener).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on port {listener[1]}: {os.strerror(error.errno or 0)}. Free it, or "
+            f"change it in {config / 'coordinator.json'}."
+        ) from error
+
+
+def _answers(listener: tuple[str, int]) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((listener[0].replace(EVERYWHERE, LOOPBACK), listener[1])) == 0

@@ -1,0 +1,136 @@
+"""Every touch of Flower's private API that a deployment needs. The version pin guards these."""
+
+import hashlib
+import ssl
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import httpx
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
+from flwr.app import Error, Message
+from flwr.cli.build import build_fab_from_disk
+from flwr.common.constant import ErrorCode, Status, SubStatus
+from flwr.common.serde import fab_to_proto, user_config_to_proto
+from flwr.proto import control_pb2 as control
+from flwr.proto.fleet_pb2 import DeactivateNodeRequest
+from flwr.proto.runtime_pb2 import AcquireTaskRequest
+from flwr.supercore import interceptors
+from flwr.supercore.constant import NodeStatus, TaskType
+from flwr.supercore.control import ControlHttpClient
+from flwr.supercore.fab import Fab
+from flwr.supercore.runtime import RuntimeHttpClient
+
+from fedsift.simulation.bundle import write_app
+
+COMPLETED = SubStatus.COMPLETED
+
+
+@cache
+def build_bundle() -> Fab:
+    """The installed fedsift as Flower ships it. The same code always gives the same hash."""
+    with tempfile.TemporaryDirectory(prefix="fedsift-") as scratch:
+        write_app(Path(scratch, "fedsift"))
+        content = build_fab_from_disk(Path(scratch, "fedsift"))
+    return Fab(hashlib.sha256(content).hexdigest(), content, {})
+
+
+class Control:
+    """A SuperLink's Control API. Every call may raise `httpx.HTTPError`."""
+
+    def __init__(self, address: str, authority: Path, operator: Path | None = None) -> None:
+        tls = ssl.create_default_context(cafile=authority)
+        if operator:
+            tls.load_cert_chain(operator)
+        self._api = ControlHttpClient(f"https://{address}", verify=tls)
+
+    def close(self) -> None:
+        self._api.close()
+
+    def registered(self) -> dict[bytes, int]:
+        nodes = self._api.ListNodes(control.ListNodesRequest()).nodes_info
+        return {n.public_key: n.node_id for n in nodes if n.status != NodeStatus.UNREGISTERED}
+
+    def online(self) -> set[str]:
+        nodes = self._api.ListNodes(control.ListNodesRequest()).nodes_info
+        return {node.name for node in nodes if node.status == NodeStatus.ONLINE}
+
+    def register(self, name: str, public_key: bytes) -> None:
+        self._api.RegisterNode(control.RegisterNodeRequest(public_key=public_key, name=name))
+
+    def unregister(self, node: int) -> None:
+        self._api.UnregisterNode(control.UnregisterNodeRequest(node_id=node))
+
+    def start(self, bundle: Fab, run_config: Mapping[str, Any]) -> int:
+        request = control.StartRunRequest(
+            fab=fab_to_proto(bundle), override_config=user_config_to_proto(dict(run_config))
+        )
+        return self._api.StartRun(request).run_id
+
+    def stop(self, run: int) -> None:
+        with suppress(httpx.HTTPStatusError):  # it has just finished by itself
+            self._api.StopRun(control.StopRunRequest(run_id=run))
+
+    def unfinished(self) -> list[int]:
+        runs = self._api.ListRuns(control.ListRunsRequest()).run_dict
+        return [key for key, run in runs.items() if run.status.status != Status.FINISHED]
+
+    def ending(self, run: int) -> tuple[str, str]:
+        """How a run ended and Flower's words on that, or two empty strings while it goes on."""
+        status = self._api.ListRuns(control.ListRunsRequest(run_id=run)).run_dict[run].status
+        return status.sub_status, status.details
+
+    def output(self, run: int, after: float) -> Iterator[tuple[str, float]]:
+        """Yield what the ServerApp prints, with the time to go on from, until the run ends."""
+        request = control.StreamLogsRequest(run_id=run, after_timestamp=after)
+        for response in self._api.StreamLogs(request):
+            yield response.log_output, response.latest_timestamp
+
+
+class NodeTasks:
+    """A SuperNode's queue of messages that wait for a ClientApp process."""
+
+    def __init__(self, address: str, secret: bytes) -> None:
+        self._url = f"http://{address}"
+        signer = interceptors.SuperExecAuthHttpInterceptor(
+            master_secret=secret, protected_methods=["/flwr.proto.Runtime/AcquireTask"]
+        )
+        self._api = RuntimeHttpClient(self._url, interceptors=[signer])
+
+    def next(self) -> tuple[str, str] | None:
+        """Return a task's token and its bundle's hash, which the SuperNode checks the code by."""
+        request = AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP])
+        response = self._api.AcquireTask(request)
+        return (response.token, response.task.fab_hash) if response.token else None
+
+    def refuse(self, token: str, reason: str) -> None:
+        """Answer a task with an error, without unpacking its bundle."""
+        from flwr.supernode.runtime import run_clientapp as task
+
+        signer = interceptors.RuntimeTokenHttpInterceptor(token)
+        with closing(RuntimeHttpClient(self._url, interceptors=[signer])) as api:
+            request, context, _, _ = task.pull_task_input(api)
+            reply = Message(Error(ErrorCode.INVALID_FAB, reason), reply_to=request)
+            task.push_message(api, reply, context)
+            task.push_task_output(api, None, SubStatus.FAILED, reason)
+
+
+def sign_off(address: str, authority: Path, key_file: Path, node: int) -> None:
+    """Tell the SuperLink that a node is gone. Otherwise it bars its return for up to a minute."""
+    from flwr.supernode.fleet_http_client import FleetHttpClient
+    from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+    key = load_ssh_private_key(key_file.read_bytes(), None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    fleet = FleetHttpClient(
+        f"https://{address}",
+        interceptors=[NodeAuthHttpInterceptor(key, key.public_key())],
+        verify=ssl.create_default_context(cafile=authority),
+        timeout=3,
+    )
+    with closing(fleet), suppress(httpx.HTTPError):
+        fleet.DeactivateNode(DeactivateNodeRequest(node_id=node))

@@ -1,0 +1,46 @@
+"""The folder from which a party builds its image, made from the installed fedsift."""
+
+import shutil
+import tomllib
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from fedsift.simulation.bundle import PACKAGES
+
+HERE = Path(__file__).parent
+ROOT = HERE.parent.parent  # the checkout, or site-packages
+WHEELS, REQUIREMENTS = "wheels", "requirements.txt"
+
+
+def docker_file(name: str) -> Path:
+    """A file of the checkout's docker/ folder. A wheel carries those inside this package."""
+    packaged = HERE / "docker" / name
+    return packaged if packaged.exists() else ROOT / "docker" / name
+
+
+def requirements() -> str:
+    """The versions installed here, so that all parties compute alike. Ray, an extra, stays out."""
+    if (HERE / "docker").exists():
+        needed = metadata.requires("fedsift") or []
+    else:  # an editable install's metadata lags behind the checkout
+        needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    names = sorted(each.name for each in map(Requirement, needed) if each.marker is None)
+    return "".join(f"{name}=={Version(metadata.version(name)).public}\n" for name in names)
+
+
+def write_image_context(folder: Path) -> None:
+    (folder / WHEELS).mkdir(parents=True)
+    (folder / WHEELS / "README").write_text("Wheels put here are used instead of any index.\n")
+    (folder / REQUIREMENTS).write_text(requirements())
+    for name in ("Dockerfile", "install-libraries.sh"):
+        shutil.copyfile(docker_file(name), folder / name)
+    code, ignored = folder / "code", shutil.ignore_patterns("__pycache__")
+    for package in ("fedsift", *PACKAGES):
+        shutil.copytree(ROOT / package, code / package, ignore=ignored)
+    version = metadata.version("fedsift")
+    record = code / f"fedsift-{version}.dist-info"  # run folders note the version from this
+    record.mkdir()
+    (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: fedsift\nVersion: {version}\n")

@@ -1,0 +1,185 @@
+"""`--on SUPERLINK`: submit a run, relay its progress, and find out how it really ended."""
+
+import logging
+import queue
+import re
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+from filelock import FileLock, Timeout
+
+from fed_protocol.run_files import is_run
+from fed_protocol.settings import Settings
+from fedsift.deployment.flower_private import COMPLETED, Control, build_bundle
+from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
+from fedsift.deployment.mirror import Mirror
+from fedsift.deployment.services import bypass_proxies, only_one
+from noisy_data.errors import InputError, RunError
+from noisy_data.files import check_destination, describe_write_failure
+from server_app.marks import Relay
+from server_app.records import Summary
+from server_app.site import RUNNING_LOCK
+
+LOOK_SECONDS = 0.5
+REACH_SECONDS = 30.0  # a coordinator that was just started needs some
+LEAVE_SECONDS = 10.0
+QUIET_SECONDS = 180.0  # without any sign of a ServerApp
+
+log = logging.getLogger("fedsift")
+
+
+def run_deployed(coordinator: CoordinatorFolder, settings: Settings) -> Summary:
+    if not settings.out:
+        raise InputError("No run folder was given. Pass --out.")
+    out = Path(settings.out).resolve()
+    check_destination(out, force=settings.force, is_ours=is_run(out), kind="run")
+    with _connected(coordinator, settings) as control:
+        mirror = Mirror(coordinator, out)
+        run_config = settings.given() | {"out": mirror.work.name, "force": False}
+        try:
+            if settings.init_weights not in ("auto", "random"):
+                file = Path(settings.init_weights).expanduser().resolve()
+                run_config["init-weights"] = mirror.hand_over_weights(file)
+            return _submit(coordinator, control, mirror, run_config)
+        finally:
+            mirror.clear_up(keep_work=True)
+
+
+def resume_deployed(coordinator: CoordinatorFolder, run: Path, changes: Settings) -> Summary:
+    with _connected(coordinator, changes) as control:
+        mirror = Mirror.of_resumed(coordinator, run.resolve())
+        return _submit(coordinator, control, mirror, changes.given() | {"resume": mirror.work.name})
+
+
+@contextmanager
+def _connected(coordinator: CoordinatorFolder, settings: Settings) -> Iterator[Control]:
+    if settings.scene:
+        raise InputError(
+            "A deployment has no --scene: each client serves its own shard. To score on a test "
+            f"shard, copy its files into {coordinator.test}."
+        )
+    busy = "A run is still going on this coordinator, and its clients serve one at a time."
+    bypass_proxies()
+    address = f"{LOOPBACK}:{coordinator.manifest().control_port}"
+    try:
+        control = Control(address, coordinator.authority, coordinator.operator)
+    except OSError as error:
+        raise InputError(f"Cannot use {coordinator.operator} or its ca.crt: {error}") from error
+    with closing(control), only_one(coordinator.runs / "operator.lock", busy):
+        if _is_running(coordinator, LEAVE_SECONDS):
+            raise InputError(f"{busy} Wait for it, or restart the coordinator to end it.")
+        for stale in _unfinished_runs(control, coordinator, address):
+            control.stop(stale)
+        yield control
+
+
+def _unfinished_runs(control: Control, coordinator: CoordinatorFolder, address: str) -> list[int]:
+    deadline = time.monotonic() + REACH_SECONDS
+    while True:
+        try:
+            return control.unfinished()
+        except httpx.HTTPError as error:
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"The coordinator does not answer on {address} ({error}). Start it: `docker "
+                    f"compose up -d` in {coordinator.path}, or `fedsift serve {coordinator.path}`."
+                ) from error
+        time.sleep(LOOK_SECONDS)
+
+
+def _is_running(coordinator: CoordinatorFolder, patience: float = 0) -> bool:
+    with suppress(Timeout), FileLock(coordinator.runs / RUNNING_LOCK, patience, mode=0o666):
+        return False
+    return True
+
+
+def _submit(
+    coordinator: CoordinatorFolder,
+    control: Control,
+    mirror: Mirror,
+    run_config: Mapping[str, object],
+) -> Summary:
+    try:
+        run = control.start(build_bundle(), run_config)
+    except httpx.HTTPError as error:
+        raise RunError(f"The SuperLink did not take the run: {error}") from error
+    log.info("The coordinator has the run. Ctrl-C stops it.")
+    relay, ending, details = Relay(), "", "The coordinator's SuperLink or executor went down."
+    try:
+        _follow(coordinator, control, run, mirror, relay)
+        with suppress(httpx.HTTPError):
+            ending, flowers_words = control.ending(run)
+            details = f"Flower's run {ending}. {flowers_words}" if ending else details
+    finally:
+        if not ending:
+            with suppress(httpx.HTTPError):
+                control.stop(run)
+        _refresh(mirror)
+    mirror.clear_up(keep_work=not ending)
+    if ending == COMPLETED:
+        return Summary.read(mirror.out)
+    cause = relay.cause(details)
+    if relay.was_bad_input:
+        raise InputError(cause)
+    if mirror.has_copy and "fedsift resume" not in cause:
+        cause += f"\nThe finished rounds are kept: `fedsift resume {mirror.out}`."
+    raise RunError(cause)
+
+
+def _follow(
+    coordinator: CoordinatorFolder, control: Control, run: int, mirror: Mirror, relay: Relay
+) -> None:
+    """Return once the run has ended, or its ServerApp is gone."""
+    texts: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    ended = threading.Event()
+    threading.Thread(target=_read_output, args=(control, run, texts, ended), daemon=True).start()
+    # The executor names the run folder as it sees it.
+    its_path = re.compile(rf"(?:{re.escape(str(coordinator.runs))}|/party/runs)/{mirror.work.name}")
+    rest, was_locked, deadline = "", False, time.monotonic() + QUIET_SECONDS
+    try:
+        while True:
+            try:
+                if (text := texts.get(timeout=LOOK_SECONDS)) is None:
+                    return
+                *lines, rest = (rest + text).split("\n")
+                _refresh(mirror)
+                for line in lines:
+                    relay.take(its_path.sub(lambda _: str(mirror.out), line))
+            except queue.Empty:
+                text = ""
+            # Flower takes a minute to miss a ServerApp. Its lock tells at once, where it is shared.
+            if _is_running(coordinator):
+                was_locked, deadline = True, time.monotonic() + LEAVE_SECONDS
+            elif text and not was_locked:
+                deadline = float("inf")
+            elif time.monotonic() > deadline:
+                return
+    finally:
+        ended.set()
+
+
+def _read_output(
+    control: Control, run: int, texts: "queue.SimpleQueue[str | None]", ended: threading.Event
+) -> None:
+    after = 0.0
+    while not ended.is_set():
+        with suppress(httpx.HTTPError, RuntimeError, ValueError):  # a run outlives its SuperLink
+            for text, latest in control.output(run, after):
+                texts.put(text)
+                after = latest
+            if control.ending(run)[0]:
+                break
+        ended.wait(LOOK_SECONDS)
+    texts.put(None)
+
+
+def _refresh(mirror: Mirror) -> None:
+    try:
+        mirror.refresh()
+    except OSError as error:
+        failure = describe_write_failure(mirror.out, error)
+        raise RunError(f"{failure} The run is kept in {mirror.work}.") from error

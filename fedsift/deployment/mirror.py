@@ -1,0 +1,100 @@
+"""The operator's copy of a run that the executor writes in the coordinator's runs/ folder."""
+
+import secrets
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from fed_protocol.run_files import CHECKPOINT, METRICS, MODEL, RunConfig, is_run
+from fedsift.deployment.folders import CoordinatorFolder
+from fedsift.deployment.provisioning import READABLE_FILE, WRITABLE
+from noisy_data.errors import InputError
+from noisy_data.files import staged_folder, write_whole
+from server_app.records import Summary
+
+WORK = "work-"
+# The checkpoint goes first: a copy is whole as long as its metrics are not behind it.
+FILES = (CHECKPOINT, Path(METRICS), Path(MODEL), Path(Summary.FILE))
+
+
+class Mirror:
+    def __init__(self, coordinator: CoordinatorFolder, out: Path, work: Path | None = None) -> None:
+        self.out = out
+        self.work = work or coordinator.runs / f"{WORK}{secrets.token_hex(8)}"
+        self.has_copy = False
+        self._coordinator = coordinator
+        self._own_settings: dict[str, object] = {"out": str(out)}
+        self._copied: dict[Path, tuple[int, int]] = {}
+        self._weights = self.work.with_name(f"first-{self.work.name}")
+
+    @classmethod
+    def of_resumed(cls, coordinator: CoordinatorFolder, out: Path) -> "Mirror":
+        """Go on from the executor's folder if it is still there, as it may be further ahead."""
+        config = RunConfig.read(out)
+        if config.settings["scene"]:
+            raise InputError(f"{out} began on a scene, and can only go on there. Change --on.")
+        mirror = None
+        for work in coordinator.runs.glob(f"{WORK}*"):
+            with suppress(InputError):
+                if RunConfig.read(work).run_id == config.run_id:
+                    mirror = cls(coordinator, out, work)
+        if mirror is None:
+            mirror = cls(coordinator, out)
+            mirror._hand_back()
+        mirror.has_copy = True
+        mirror._own_settings["init-weights"] = config.settings["init-weights"]
+        return mirror
+
+    def hand_over_weights(self, file: Path) -> str:
+        """Put a file of first weights where the executor sees it, and return its name there."""
+        copy = self._weights / file.name
+        try:
+            self._weights.mkdir()
+            shutil.copyfile(file, copy)
+        except OSError as error:
+            raise InputError(f"Cannot read {file}: {error.strerror}.") from error
+        self._weights.chmod(WRITABLE)
+        copy.chmod(READABLE_FILE)
+        self._own_settings["init-weights"] = str(file)
+        return str(copy.relative_to(self._coordinator.runs))
+
+    def refresh(self) -> None:
+        if self.has_copy:
+            self._copy_into(self.out)
+        elif is_run(self.work):
+            self._copied.clear()
+            with staged_folder(self.out) as staging:
+                (staging / CHECKPOINT).parent.mkdir()
+                self._copy_into(staging)
+            self.has_copy = True
+
+    def clear_up(self, *, keep_work: bool) -> None:
+        for folder in [self._weights] if keep_work else [self._weights, self.work]:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _copy_into(self, folder: Path) -> None:
+        for name in (*FILES, Path(RunConfig.FILE)):
+            if not (self.work / name).exists():
+                continue
+            status = (self.work / name).stat()
+            if self._copied.get(name) == (stamp := (status.st_mtime_ns, status.st_size)):
+                continue
+            if name in FILES:
+                write_whole(folder / name, (self.work / name).read_bytes())
+            else:
+                self._as_the_operator_sees_it(RunConfig.read(self.work)).write(folder)
+            self._copied[name] = stamp
+
+    def _as_the_operator_sees_it(self, config: RunConfig) -> RunConfig:
+        settings = config.settings | self._own_settings
+        return config.model_copy(update={"settings": settings, "on": str(self._coordinator.path)})
+
+    def _hand_back(self) -> None:
+        with staged_folder(self.work) as staging:
+            (staging / CHECKPOINT).parent.mkdir()
+            for name in (CHECKPOINT, METRICS, RunConfig.FILE):
+                if not (self.out / name).is_file():
+                    raise InputError(f"{self.out / name} is missing. Restore it from a copy.")
+                shutil.copyfile(self.out / name, staging / name)
+            for path in (staging, *staging.rglob("*")):
+                path.chmod(WRITABLE if path.is_dir() else 0o666)

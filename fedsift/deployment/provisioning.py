@@ -1,0 +1,179 @@
+"""Making each party's folder, and adding or revoking a client."""
+
+import re
+import secrets
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedsift.deployment.flower_private import build_bundle
+from fedsift.deployment.folders import (
+    CLIENT_FORMAT,
+    CLIENTS,
+    COORDINATOR,
+    LOOPBACK,
+    ClientFolder,
+    CoordinatorFolder,
+    CoordinatorManifest,
+)
+from fedsift.deployment.image_context import docker_file, write_image_context
+from fedsift.deployment.keys import Authority, node_key_pair
+from noisy_data.errors import InputError, raise_all, unknown
+from noisy_data.files import describe_write_failure, staged_folder, write_whole
+
+DEFAULT_PORT = 8443
+PORTS = 4
+CLIENT_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
+ADDRESS = re.compile(r"((?!-)[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63})*)(?::([0-9]{1,5}))?")
+INNER_HOSTS = ("localhost", LOOPBACK, "superlink")
+# A party's folder is closed to other users. What lies in it must be open to its containers' user.
+CLOSED, READABLE, WRITABLE, READABLE_FILE = 0o700, 0o755, 0o777, 0o644
+
+CLIENT_TOML = """\
+format = {format}
+name = "{name}"
+coordinator = "{host}:{port}"
+
+# The SHA-256 of each bundle of code that may run here. Any other is refused.
+bundles = ["{bundle}"]
+
+# Models and methods, as package.module:Name, that a run may import besides the built-in ones.
+allow-imports = []
+
+# chunked and semi-centralized ask for the gradient of a few samples, which can reveal them.
+allow-gradients = false
+
+# The fewest samples in a chunk. A smaller shard sits out, and a smaller held-out part is unused.
+min-chunk = 16
+
+# auto, cpu, cuda or cuda:N
+device = "auto"
+"""
+
+
+def provision_init(*, host: str, clients: str | Sequence[str], out: str | Path) -> Path:
+    """Write a folder for each client, and for the coordinator that they reach at `host`."""
+    out = Path(out).resolve()
+    names = [n.strip() for n in (clients.split(",") if isinstance(clients, str) else clients)]
+    problems = _name_problems(names)
+    address = ADDRESS.fullmatch(host.lower())
+    port = int(address[2] or DEFAULT_PORT) if address else DEFAULT_PORT
+    if not address or not 1 <= port <= 65536 - PORTS:
+        problems.append(
+            f"--host must be a DNS name or an IPv4 address, with :PORT if that is not "
+            f"{DEFAULT_PORT}, but got '{host}'."
+        )
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        problems.append(f"{out} is not empty, and keys are never replaced. Choose another --out.")
+    raise_all(problems)
+    assert address is not None
+    manifest = CoordinatorManifest(
+        host=address[1],
+        port=port,
+        control_port=port + 1,
+        superlink_port=port + 2,
+        stream_port=port + 3,
+    )
+    with staged_folder(out) as staging:
+        staging.chmod(CLOSED)
+        coordinator = CoordinatorFolder(staging / COORDINATOR)
+        _write_coordinator(coordinator, manifest)
+        for name in names:
+            _add(coordinator, name, staging / CLIENTS / name)
+    return out
+
+
+def provision_add(client: str, *, dir: str | Path) -> Path:
+    """Write a new client's folder, and return it. A running coordinator admits it at once."""
+    coordinator = _coordinator_in(Path(dir))
+    raise_all(_name_problems([client]))
+    folder = coordinator.path.parent / CLIENTS / client
+    if client in coordinator.public_keys():
+        raise InputError(f"{client} is a client already. To replace its key, revoke it first.")
+    if folder.exists():
+        raise InputError(f"{folder} is left from an earlier key. Move it away first.")
+    _add(coordinator, client, folder)
+    return folder
+
+
+def provision_revoke(client: str, *, dir: str | Path) -> None:
+    """Withdraw a client's key. A running coordinator shuts it out, even during a run."""
+    coordinator = _coordinator_in(Path(dir))
+    if client not in (known := coordinator.public_keys()):
+        raise unknown("client", client, known)
+    try:
+        (coordinator.roster / f"{client}.pub").unlink()
+    except OSError as error:
+        raise InputError(describe_write_failure(coordinator.roster, error)) from error
+
+
+def _coordinator_in(folder: Path) -> CoordinatorFolder:
+    if coordinator := CoordinatorFolder.find(folder):
+        return coordinator
+    raise InputError(f"{folder} holds no deployment. Pass what `provision init` had as --out.")
+
+
+def _name_problems(names: Sequence[str]) -> list[str]:
+    problems = [] if names else ["--clients must name at least one client."]
+    for name, count in Counter(names).items():
+        if not CLIENT_NAME.fullmatch(name):
+            problems.append(
+                f"'{name}' cannot name a client. Use up to 63 small letters, digits, - and _, "
+                "starting with a letter or a digit."
+            )
+        elif name == "server":  # metrics.jsonl reports the method's own numbers under this name
+            problems.append("'server' is taken. Choose another name for that client.")
+        elif count > 1:
+            problems.append(f"The client {name} is named twice.")
+    return problems
+
+
+def _write_coordinator(folder: CoordinatorFolder, manifest: CoordinatorManifest) -> None:
+    for path in (folder.roster, folder.runs, folder.test):
+        path.mkdir(parents=True)
+    authority = Authority()
+    server, operator = authority.for_server([manifest.host, *INNER_HOSTS]), authority.for_operator()
+    folder.authority.write_bytes(authority.certificate)
+    folder.certificate.write_bytes(server.certificate)
+    folder.key.write_bytes(server.key)
+    folder.operator.write_bytes(operator.certificate + operator.key)
+    folder.executor_secret.write_text(secrets.token_hex(32))
+    manifest.write(folder.config)
+    values = {**manifest.model_dump(), "interface": manifest.interface}
+    _write_docker_files(folder.path, {"compose.yaml": "coordinator.yaml"}, values)
+    _set_modes(folder.path)
+    folder.runs.chmod(WRITABLE)
+    folder.operator.chmod(0o600)
+
+
+def _add(coordinator: CoordinatorFolder, name: str, path: Path) -> None:
+    manifest, (private, public) = coordinator.manifest(), node_key_pair()
+    with staged_folder(path) as staging:
+        staging.chmod(CLOSED)
+        folder = ClientFolder(staging)
+        folder.config.mkdir()
+        folder.key.write_bytes(private)
+        shutil.copyfile(coordinator.authority, folder.authority)
+        values = {"name": name, "host": manifest.host, "port": manifest.port}
+        folder.settings_file.write_text(
+            CLIENT_TOML.format(format=CLIENT_FORMAT, bundle=build_bundle().hash_str, **values)
+        )
+        files = {"compose.yaml": "client.yaml", "compose.gpu.yaml": "client.gpu.yaml"}
+        _write_docker_files(staging, files, values)
+        _set_modes(staging)
+        write_whole(coordinator.roster / f"{name}.pub", public)
+        (coordinator.roster / f"{name}.pub").chmod(READABLE_FILE)
+
+
+def _write_docker_files(folder: Path, files: dict[str, str], values: dict[str, object]) -> None:
+    write_image_context(folder / "image")
+    for name, template in files.items():
+        text = docker_file(template).read_text()
+        (folder / name).write_text(re.sub(r"@(\w+)@", lambda key: str(values[key[1]]), text))
+
+
+def _set_modes(folder: Path) -> None:
+    for path in folder.rglob("*"):
+        path.chmod(READABLE if path.is_dir() else READABLE_FILE)
+    folder.chmod(CLOSED)

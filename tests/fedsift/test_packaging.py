@@ -11,7 +11,7 @@ from tests.conftest import ROOT
 from tests.support import metrics
 
 
-def test_the_installed_wheel_runs_a_simulation(small_scene, tmp_path):
+def test_the_installed_wheel_provisions_and_runs_a_simulation(small_scene, tmp_path):
     def run(*command, cwd=tmp_path):
         environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
         return subprocess.check_output(command, cwd=cwd, env=environment, text=True)
@@ -28,6 +28,9 @@ def test_the_installed_wheel_runs_a_simulation(small_scene, tmp_path):
         (python.parent / script.name).symlink_to(script)
 
     assert str(site) in run(python, "-c", "import server_app; print(server_app.__file__)")
+    provision = ["provision", "init", "--host=hub.example", "--clients=a", "--out=fed"]
+    run(python.parent / "fedsift", *provision)
+    assert "torch==" in (tmp_path / "fed/clients/a/image/requirements.txt").read_text()
     flags = ["--on=simulation", "--rounds=1", "--workers=1", "--out=run"]
     assert "Grid: flower" in run(python.parent / "fedsift", "run", "--scene", small_scene, *flags)
     assert metrics(tmp_path / "run")[0]["samples"] == 300

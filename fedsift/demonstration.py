@@ -20,6 +20,7 @@ ROWS = [
     ("semi-centralized", "ce"),
     ("chunked", "ce"),
     ("chunked", "gce"),
+    ("chunked", "sift"),
 ]
 
 log = logging.getLogger("fedsift.demo")

@@ -15,4 +15,5 @@ METHODS = {
     "fednoro": "noisy_learning.methods.fednoro:FedNoRo",
     "fedcorr": "noisy_learning.methods.fedcorr:FedCorr",
     "logit-adjust": "noisy_learning.methods.logit_adjust:LogitAdjustment",
+    "sift": "noisy_learning.methods.sift:Sift",
 }

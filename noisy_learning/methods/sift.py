@@ -1,0 +1,115 @@
+"""Sift: each client learns how its own labels go wrong, and trains on what they really imply."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from noisy_learning import registry
+from noisy_learning.arrays import Arrays
+from noisy_learning.method import Method, Moment, Progress, State
+from noisy_learning.methods.reports import NOISE_RATE, latest, remember
+from noisy_learning.methods.schedules import warm_up_rounds
+from noisy_learning.samples import Batch, Samples
+
+COUNTS = "counts"  # a client's samples, by estimated class and given label; it stays there
+CLASS_SIZES = "class_sizes"  # its row sums going up, and the federation's totals coming down
+EVIDENCE = "evidence"  # log P(this client, label | class) plus a constant, by label and class
+PRESENCE = "presence"  # log P(this client | class)
+
+DOUBT = 0.01  # the share of each label that is left open to every class
+ABSENT_CLASS = 0.2  # the presence of a class that a client lacks, against an even mix
+FEWEST_PROBED_A_CLASS = 50
+SHARPEN_FROM = 0.3  # share of the training
+
+
+class Sift(Method):
+    class Options(registry.Options):
+        warm_up: float = Field(
+            0.2, ge=0, le=1, description="Share of the rounds that trust labels."
+        )
+        anchor: float = Field(0.05, ge=0, le=1, description="Share of each label taken as given.")
+        majority: bool = Field(True, description="Assume that a class's commonest label is right.")
+        sharpen: float = Field(1.5, ge=0, description="Extra weight of the prediction at the end.")
+        probe: int = Field(2000, ge=1, description="Samples that a client counts in each round.")
+
+    def defaults(self) -> Mapping[str, Any]:
+        averaging = 0.99 if self.setup.stepwise else 0.0
+        return {"lr": 0.05, "lr-schedule": "cosine", "weight-averaging": averaging}
+
+    def prepare(self, model: nn.Module, samples: Samples, state: State, moment: Moment) -> State:
+        if moment.epoch > 0:
+            return state
+        if COUNTS in state and CLASS_SIZES in moment.advice:
+            totals = torch.tensor(moment.advice[CLASS_SIZES], device=samples.device)
+            shares = state[COUNTS] / totals[:, None].clamp_min(1)
+            kept = {COUNTS: state[COUNTS]}
+        else:
+            shares, kept = (self._label_counts(samples) + 1e-3).diag(), {}
+        shares = shares / shares.sum()
+        # Local epochs must not unlearn the classes that only others hold. Steps pool them anyway.
+        presence = shares.sum(1) + ABSENT_CLASS / self.setup.classes
+        presence = torch.zeros_like(presence) if self.setup.stepwise else presence.log()
+        evidence = shares.T.log()
+        return kept | {EVIDENCE: evidence.contiguous(), PRESENCE: presence}
+
+    def loss(self, model: nn.Module, batch: Batch, state: State, moment: Moment) -> Tensor:
+        logits = model(batch.inputs)
+        # Leaning on the model stops it memorising, but would fix its mistakes if begun early.
+        power = 1 + self.options.sharpen * max(0, moment.t - SHARPEN_FROM) / (1 - SHARPEN_FROM)
+        posterior = state[EVIDENCE][batch.labels].add(logits.detach(), alpha=power).softmax(1)
+        return nn.functional.cross_entropy(logits + state[PRESENCE], posterior)
+
+    def summarise(
+        self, model: nn.Module, samples: Samples, state: State, moment: Moment
+    ) -> tuple[State, Arrays]:
+        # Under a round strategy the global model is the one from before this round's training.
+        rounds_trained = moment.round - (not self.setup.stepwise)
+        is_last = moment.round >= moment.rounds
+        if rounds_trained < warm_up_rounds(self.options.warm_up, moment):
+            return {}, {CLASS_SIZES: self._label_counts(samples).cpu().numpy()}
+        classes = self.setup.classes
+        probe = max(self.options.probe, FEWEST_PROBED_A_CLASS * classes)
+        indices = torch.randperm(len(samples))[: None if is_last else probe].to(samples.device)
+        predicted = samples.logits(moment.global_model(), indices).argmax(1)
+        pairs = predicted * classes + samples.labels[indices]
+        seen = pairs.bincount(minlength=classes**2).view(classes, classes).float()
+
+        counts = by_majority(seen) if self.options.majority else seen
+        labelled = self._label_counts(samples)
+        counts = (counts * len(samples) / len(indices)).lerp(labelled.diag(), self.options.anchor)
+        counts = counts + DOUBT * labelled / classes + 1e-3
+        summary = {CLASS_SIZES: counts.sum(1), NOISE_RATE: 1 - seen.trace() / len(indices)}
+        return {COUNTS: counts}, {name: value.cpu().numpy() for name, value in summary.items()}
+
+    def advise(
+        self,
+        summaries: Mapping[str, Arrays],
+        sizes: Mapping[str, int],
+        memory: Arrays,
+        progress: Progress,
+    ) -> Arrays:
+        memory = remember(CLASS_SIZES, summaries, memory)
+        return memory | {CLASS_SIZES: np.sum(list(latest(CLASS_SIZES, memory).values()), axis=0)}
+
+    def advice(self, client: str, memory: Arrays) -> Arrays:
+        return {name: array for name, array in memory.items() if name == CLASS_SIZES}
+
+    def _label_counts(self, samples: Samples) -> Tensor:
+        return samples.labels.bincount(minlength=self.setup.classes).float()
+
+
+def by_majority(counts: Tensor) -> Tensor:
+    """Make every class's own label its commonest, so that a model's mistake cannot confirm itself.
+
+    Samples that are predicted as one class, but clearly labelled as another, move to that one.
+    """
+    most, label = counts.max(1)
+    own = counts.diagonal()
+    is_clear = most - own > (most + own).sqrt()  # by one standard deviation
+    target = torch.where(is_clear, label, torch.arange(len(counts), device=counts.device))
+    moved = torch.zeros_like(counts).index_add_(0, target, counts)
+    return moved.minimum(moved.diagonal()[:, None])

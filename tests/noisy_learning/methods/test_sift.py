@@ -1,0 +1,108 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import fedsift
+from noisy_learning.method import Progress
+from noisy_learning.methods.sift import by_majority
+from tests.noisy_learning.methods.rigs import Echo, Held, at, learnt_shard, make, softmax
+from tests.support import metrics
+
+
+def after_counting(method, shards):
+    """Each client's state for a round, once all have counted and the server has added up."""
+    done = [method.summarise(Echo(), shard, {}, at()) for shard in shards]
+    summaries = {str(k): summary for k, (_, summary) in enumerate(done)}
+    advice = method.advice("0", method.advise(summaries, {}, {}, Progress(1, 1)))
+    states = [
+        method.prepare(Echo(), shard, state, at(advice=advice))
+        for shard, (state, _) in zip(shards, done, strict=True)
+    ]
+    return states, summaries
+
+
+@pytest.mark.parametrize(("round_number", "power"), [(31, 1), (66, 1.75), (200, 2.5)])
+@pytest.mark.parametrize("stepwise", [True, False])
+def test_the_target_is_the_posterior_given_client_and_label(stepwise, round_number, power):
+    method = make("sift")
+    method.setup = replace(method.setup, stepwise=stepwise)
+    shards = [learnt_shard(300, 90)[0], learnt_shard(100, 10)[0]]
+    (state, other), _ = after_counting(method, shards)
+    logits = torch.randn(300, 3, generator=torch.Generator().manual_seed(0))
+    model, batch = Echo(), Held(logits, shards[0].labels).whole()
+
+    method.loss(model, batch, state, at(round_number)).backward()
+
+    counts = state["counts"].numpy()
+    joint = counts / (counts + other["counts"].numpy()).sum(1, keepdims=True)
+    p = softmax(logits.numpy())
+    posterior = p**power * joint.T[batch.labels]
+    prior = p if stepwise else p * (joint.sum(1) / joint.sum() + 0.2 / 3)
+    expected = prior / prior.sum(1, keepdims=True) - posterior / posterior.sum(1, keepdims=True)
+    np.testing.assert_allclose(model.shift.grad, expected.mean(0), atol=1e-6)
+
+
+def test_a_label_that_fits_the_clients_pattern_of_mistakes_does_not_pull():
+    method, (shard, _) = make("sift"), learnt_shard(300, 90)  # a wrong label is the next class
+    (state,), _ = after_counting(method, [shard])
+
+    def pull(label):
+        model = Echo()
+        method.loss(model, Held([[4, 0, 0]], [label]).whole(), state, at(1)).backward()
+        return model.shift.grad.abs().max()
+
+    assert pull(1) < 0.05
+    assert pull(2) > 0.5
+
+
+def test_a_client_sends_only_class_sizes_and_its_noise_rate():
+    _, summaries = after_counting(make("sift"), [learnt_shard(300, 90)[0]])
+
+    assert {name: a.shape for name, a in summaries["0"].items()} == {
+        "class_sizes": (3,),
+        "noise_rate": (),
+    }
+    assert summaries["0"]["noise_rate"] == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(
+    ("seen", "believed"),
+    [
+        ([[60, 40], [5, 95]], [[60, 40], [5, 95]]),
+        ([[0, 0], [600, 400]], [[600, 400], [0, 0]]),  # the model takes every 0 for a 1
+        ([[49, 51], [0, 0]], [[49, 49], [0, 0]]),  # too close to tell
+    ],
+)
+def test_a_class_goes_with_its_commonest_label(seen, believed):
+    assert by_majority(torch.tensor(seen).float()).tolist() == believed
+
+
+def test_a_hundred_classes_and_a_client_of_ten_samples():
+    method = make("sift", classes=100)
+    shard = Held(torch.randn(10, 100, generator=torch.Generator().manual_seed(0)), range(10))
+    model = Echo([0.0] * 100)
+    state, summary = method.summarise(model, shard, {}, at(global_model=model))
+    state = method.prepare(model, shard, state, at(advice=summary))
+
+    method.loss(model, shard.whole(), state, at()).backward()
+
+    assert model.shift.grad.isfinite().all()
+    assert model.shift.grad[:10].sum() < 0
+
+
+def test_it_beats_cross_entropy_with_the_same_schedule_and_knows_the_noise(train, tmp_path):
+    recipe = {"partition": "noniid-#label=3", "noise": "global-asym=0.4"}
+    scene = fedsift.build("digits", out=tmp_path / "scene", **recipe)
+    settings = {"scene": scene, "strategy": "chunked", "rounds": 15}
+    control = {"lr": 0.05, "lr_schedule": "cosine", "weight_averaging": 0.99}
+
+    sift = metrics(train(method="sift", **settings))[-1]
+
+    assert sift["accuracy"] > metrics(train(**settings, **control))[-1]["accuracy"] + 0.04
+    errors = [
+        abs(sift["reports"][client.name]["noise_rate"] - client.flipped / client.size)
+        for client in fedsift.inspect(scene).clients
+    ]
+    assert np.mean(errors) < 0.05

@@ -168,22 +168,6 @@ def test_a_break_during_a_request_costs_neither_the_reply_nor_a_second_computati
     assert (m.read_values(reply)["x"], len(calls)) == (1, 1)
 
 
-def test_a_long_stream_is_renewed_without_a_gap(board, monkeypatch):
-    monkeypatch.setattr("fed_protocol.grids.stream.dialer.REQUESTS_A_LINK", 3)
-    used, calls = set(), []
-    connect(board, lambda message: calls.append(message) or echo(message))
-
-    for number in range(12):
-        assert (
-            m.read_values(ask(board, request({m.CONFIG: ConfigRecord({"x": number})})))["x"]
-            == number
-        )
-        assert board.connected() == [2]
-        used.add(board._seats[2].link)
-
-    assert (len(used), len(calls)) == (4, 12)
-
-
 def test_a_slow_node_is_not_lost_but_a_silent_one_is(board, monkeypatch):
     monkeypatch.setattr(links, "PULSE_SECONDS", 0.1)
     monkeypatch.setattr(links, "SILENCE_SECONDS", 1.5)
@@ -194,7 +178,6 @@ def test_a_slow_node_is_not_lost_but_a_silent_one_is(board, monkeypatch):
     assert ask(board, request()).error.reason == "lost its connection"
     assert was_ended_by_the_server(frozen)
     never.set()
-    wait_until(lambda: not board.connected(), 5)
     connect(board, lambda message: time.sleep(3) or echo(message))
     assert not ask(board, request()).has_error()
 

@@ -17,7 +17,6 @@ from fed_protocol.grids.stream.wire import Parcel, WireError, encode
 
 REDIAL_SECONDS = 0.5
 GIVE_UP_SECONDS = 30.0  # then the node goes back to Flower, to be invited again
-REQUESTS_A_LINK = 2000  # nginx holds on to a few bytes for each, until the stream ends
 OPTIONS = (
     *links.CHANNEL_OPTIONS,
     ("grpc.use_local_subchannel_pool", 1),  # a new dial must not inherit the last one's back-off
@@ -60,7 +59,7 @@ class Dialer:
                     ending = "" if link.got_goodbye else "had its token refused"
                     break
                 heard = link.heard if link.is_answered else heard
-                time.sleep(0 if link.is_worn else REDIAL_SECONDS)
+                time.sleep(REDIAL_SECONDS)
         finally:
             self._inbox.put(ending)
 
@@ -81,8 +80,5 @@ class Dialer:
 
     def _listen(self, link: Link, frames: Iterator[bytes]) -> None:
         with suppress(grpc.RpcError, WireError):
-            for count, parcel in enumerate(link.incoming(frames, lambda: math.inf)):
-                if count == REQUESTS_A_LINK:
-                    link.is_worn = True  # the server asks again on the next link
-                    return
+            for parcel in link.incoming(frames, lambda: math.inf):
                 self._inbox.put((link, parcel))

@@ -27,7 +27,6 @@ class Link:
         self.heard = time.monotonic()
         self.is_answered = False
         self.is_closed = False
-        self.is_worn = False
         self.got_goodbye = False
         self._outbox: queue.SimpleQueue[list[bytes] | bytes | None] = queue.SimpleQueue()
 

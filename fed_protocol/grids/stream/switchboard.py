@@ -78,7 +78,11 @@ class Switchboard:
 
     def connected(self) -> list[int]:
         with self._changed:
-            return [node for node, seat in self._seats.items() if not seat.is_lost]
+            return [
+                node
+                for node, seat in self._seats.items()
+                if seat.link and not seat.link.is_closed and not seat.is_lost
+            ]
 
     def last_heard(self, node: int) -> float:
         link = self._seats[node].link
@@ -114,11 +118,11 @@ class Switchboard:
 
     def close(self) -> None:
         with self._changed:
-            last_links = [seat.link for seat in self._seats.values() if seat.link]
-        for link in last_links:
-            link.say_goodbye()
+            for seat in self._seats.values():
+                if seat.link:
+                    seat.link.say_goodbye()
         deadline = time.monotonic() + GOODBYE_SECONDS
-        while not all(link.is_closed for link in last_links) and time.monotonic() < deadline:
+        while self.connected() and time.monotonic() < deadline:
             time.sleep(0.02)
         self._server.stop(0).wait()
 

@@ -106,6 +106,8 @@ def client_failure(name: str, reply: Message) -> RunError:
     """Name the cause in one line. The client's whole traceback goes to the debug log."""
     reason = reply.error.reason or "no reason given"
     log.debug("%s failed:\n%s", name, reason)
+    if "ClientAppException" in reason:  # the simulation's wrapper, which hides the error's type
+        reason = reason.rsplit("The above exception was the direct cause", 1)[0]
     lines = [line for line in reason.splitlines() if line.strip()]
     frames = [index for index, line in enumerate(lines) if line.startswith("  ")]
     places = [line.strip() for line in lines if line.startswith('  File "')]

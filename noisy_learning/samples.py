@@ -1,6 +1,8 @@
 """A shard as training sees it: batches of normalised inputs, given labels and indices."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -74,9 +76,15 @@ class Samples:
         model.train(was_training)
         return torch.cat(outputs)
 
-    def score(self, model: nn.Module) -> tuple[float, float]:
+    def score(self, model: nn.Module, workers: int = 1) -> tuple[float, float]:
         """Return accuracy and mean cross-entropy against the given labels."""
-        logits = self.logits(model)
+        if workers > 1 and self.device.type == "cpu":
+            # Threads take the same batches as one would, so the result has the same bits.
+            batches = torch.arange(len(self)).split(self._scoring_batch)
+            with ThreadPoolExecutor(workers) as pool:
+                logits = torch.cat(list(pool.map(partial(self.logits, model.eval()), batches)))
+        else:
+            logits = self.logits(model)
         right = int((logits.argmax(1) == self.labels).sum())
         return right / len(self), float(nn.functional.cross_entropy(logits, self.labels))
 

@@ -25,6 +25,8 @@ from server_app.site import RUNNING_LOCK, Site
 RESUME = "resume"
 LOCK_SECONDS = 10
 
+FOR_DIGITS = {"batch-size": 16}  # its shards are too small for batches of 128
+
 log = logging.getLogger("fedsift")
 app = ServerApp()
 _held: list[FileLock] = []  # until the process ends, which is how `fedsift run` sees it end
@@ -91,7 +93,7 @@ def _with_folders(settings: Settings, node: NodeFacts) -> Settings:
         scene = Path("scenes", f"digits-{stamp}").resolve()
         build_scene("digits", Recipe.parse(clients=node.partitions), scene)
         log.info("No scene was given, so digits was split over the nodes in %s", scene)
-        settings = settings.changed({"scene": scene})
+        settings = Settings.parse({**FOR_DIGITS, **settings.given(), "scene": scene})
     return settings if settings.out else settings.changed({"out": Path("runs", stamp)})
 
 

@@ -10,6 +10,7 @@ from fed_protocol import messages as m
 from noisy_data.errors import RunError
 from noisy_learning.arrays import Arrays
 from noisy_learning.samples import Samples
+from server_app.local_grid import worker_count
 from server_app.preflight import Plan
 from strategies.round import Round
 
@@ -30,6 +31,8 @@ class Scorer:
         self.evaluated_on = TEST if test else HOLDOUT
         self._plan = plan
         self._grid = grid
+        # On one machine, the workers' cores are idle while the server scores.
+        self._workers = worker_count(plan) if plan.federation.scene else 1
         self._test = (
             Samples(test, job.task, job.augmentation(), plan.network.device) if test else None
         )
@@ -41,7 +44,7 @@ class Scorer:
         if self._test is None:
             return self._at_clients(weights, number, clients, away)
         self._plan.network.load(weights)
-        accuracy, loss = self._test.score(self._plan.network.module)
+        accuracy, loss = self._test.score(self._plan.network.module, self._workers)
         return Score(accuracy, loss if math.isfinite(loss) else None)
 
     def _at_clients(

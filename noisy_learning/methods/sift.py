@@ -70,7 +70,7 @@ class Sift(Method):
         rounds_trained = moment.round - (not self.setup.stepwise)
         is_last = moment.round >= moment.rounds
         if rounds_trained < warm_up_rounds(self.options.warm_up, moment):
-            return {}, {CLASS_SIZES: self._label_counts(samples).cpu().numpy()}
+            return {}, {}
         classes = self.setup.classes
         probe = max(self.options.probe, FEWEST_PROBED_A_CLASS * classes)
         indices = torch.randperm(len(samples))[: None if is_last else probe].to(samples.device)
@@ -93,7 +93,9 @@ class Sift(Method):
         progress: Progress,
     ) -> Arrays:
         memory = remember(CLASS_SIZES, summaries, memory)
-        return memory | {CLASS_SIZES: np.sum(list(latest(CLASS_SIZES, memory).values()), axis=0)}
+        if by_client := latest(CLASS_SIZES, memory):
+            memory[CLASS_SIZES] = np.sum(list(by_client.values()), axis=0)
+        return memory
 
     def advice(self, client: str, memory: Arrays) -> Arrays:
         return {name: array for name, array in memory.items() if name == CLASS_SIZES}

@@ -72,7 +72,7 @@ def test_a_plain_flwr_run_needs_no_preparation(superlink, checkout):
 
     (run,) = (checkout / "runs").iterdir()
     assert metrics(run)[-1]["clients"] == ["client-0", "client-1", "client-2"]
-    assert metrics(run)[-1]["loss"] < metrics(run)[0]["loss"]
+    assert metrics(run)[-1]["accuracy"] > 0.8
 
 
 def test_a_scene_with_another_client_count_is_refused(superlink, checkout, small_scene, tmp_path):

@@ -28,6 +28,7 @@ def test_one_worker_and_two_give_the_same_clients_and_weights(strategy, train, t
 
     assert "2 worker(s)" in caplog.text
     assert model_bytes(one) == model_bytes(two)
+    assert [line["loss"] for line in metrics(one)] == [line["loss"] for line in metrics(two)]
     chosen = [line["clients"] for line in metrics(one)]
     assert chosen == [line["clients"] for line in metrics(two)]
     assert {len(names) for names in chosen} == {3}

@@ -93,6 +93,15 @@ class Settings(Options):
         """The settings that were set, as against left at their defaults."""
         return self.model_dump(exclude_unset=True)
 
+    def run_folder(self) -> Path:
+        if not self.out:
+            raise InputError("No run folder was given. Pass --out.")
+        return Path(self.out).resolve()
+
+    def weights_file(self) -> Path | None:
+        """The file that `init-weights` names, as it was written, if it names one."""
+        return None if self.init_weights in ("auto", "random") else Path(self.init_weights)
+
     def changed(self, changes: Mapping[str, object]) -> Self:
         return self.parse({**self.given(), **changes})
 

@@ -54,8 +54,8 @@ def run_deployed(
             launch = resumed_launch(base / resume, given, ON, gather)
         else:
             paths = {"out": base / settings.out}
-            if settings.init_weights not in ("auto", "random"):
-                paths["init-weights"] = base / settings.init_weights
+            if file := settings.weights_file():
+                paths["init-weights"] = base / file
             launch = new_launch(settings.changed(paths), ON, gather)
         return run_on_grid(launch, grid, attendance)
 

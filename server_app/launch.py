@@ -22,13 +22,9 @@ class Launch:
 
 
 def new_launch(settings: Settings, on: str, gather: Gather | None = None) -> Launch:
-    if not settings.out:
-        raise InputError("No run folder was given. Pass --out.")
-    out = Path(settings.out).resolve()
-    if settings.init_weights not in ("auto", "random"):  # a simulation runs in another folder
-        settings = settings.changed(
-            {"init-weights": Path(settings.init_weights).expanduser().resolve()}
-        )
+    out = settings.run_folder()
+    if file := settings.weights_file():  # a simulation runs in another folder
+        settings = settings.changed({"init-weights": file.expanduser().resolve()})
     plan = make_plan(settings.changed({"out": out}), gather=gather)
     folder = RunFolder(out, plan.network.layout())
     first = first_checkpoint(plan.strategy, plan.network.weights())

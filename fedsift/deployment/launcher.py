@@ -33,17 +33,14 @@ log = logging.getLogger("fedsift")
 
 
 def run_deployed(coordinator: CoordinatorFolder, settings: Settings) -> Summary:
-    if not settings.out:
-        raise InputError("No run folder was given. Pass --out.")
-    out = Path(settings.out).resolve()
+    out = settings.run_folder()
     check_destination(out, force=settings.force, is_ours=is_run(out), kind="run")
     with _connected(coordinator, settings) as control:
         mirror = Mirror(coordinator, out)
         run_config = settings.given() | {"out": mirror.work.name, "force": False}
         try:
-            if settings.init_weights not in ("auto", "random"):
-                file = Path(settings.init_weights).expanduser().resolve()
-                run_config["init-weights"] = mirror.hand_over_weights(file)
+            if file := settings.weights_file():
+                run_config["init-weights"] = mirror.hand_over_weights(file.expanduser().resolve())
             return _submit(coordinator, control, mirror, run_config)
         finally:
             mirror.clear_up(keep_work=True)

@@ -7,11 +7,11 @@ import safetensors.torch
 import fedsift
 from noisy_learning.methods import METHODS
 from server_app.run_folder import RunFolder
+from tests.support import STRATEGIES, metrics
 
-FIVE = ("fedavg", "weighted-fedavg", "cycle", "chunked", "semi-centralized")
-REFUSED = {("fednoro", strategy): "sets the weights of an average" for strategy in FIVE[2:]} | {
-    ("fedcorr", strategy): "locally trained models" for strategy in FIVE[3:]
-}
+REFUSED = {
+    ("fednoro", strategy): "sets the weights of an average" for strategy in STRATEGIES[2:]
+} | {("fedcorr", strategy): "locally trained models" for strategy in STRATEGIES[3:]}
 QUICK = {"model": "mlp", "rounds": 4, "batch_size": 40, "optimizer": "adam", "lr": 0.004}
 # So that the mechanisms are at work before the stop and after it.
 OPTIONS = {
@@ -48,21 +48,17 @@ def train(scene, out, method, strategy="weighted-fedavg", **changes):
     return (out / "model.safetensors").read_bytes()
 
 
-def lines(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-
-
 @pytest.mark.parametrize(
-    ("method", "strategy"), [(m, s) for m in METHODS for s in FIVE if (m, s) not in REFUSED]
+    ("method", "strategy"), [(m, s) for m in METHODS for s in STRATEGIES if (m, s) not in REFUSED]
 )
 def test_trains_and_resumes_to_the_same_weights(request, tmp_path, monkeypatch, method, strategy):
     scene = request.getfixturevalue("scene_with_a_clean_client" if method == "fednoro" else "scene")
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     weights = train(scene, whole, method, strategy)
-    assert all(line["update_norm"] > 0 for line in lines(whole))
-    assert max(line["accuracy"] for line in lines(whole)) > 0.3
+    assert all(line["update_norm"] > 0 for line in metrics(whole))
+    assert max(line["accuracy"] for line in metrics(whole)) > 0.3
     if method in AT_WORK:
-        late = [report for line in lines(whole)[2:] for report in line["reports"].values()]
+        late = [report for line in metrics(whole)[2:] for report in line["reports"].values()]
         assert any(n > 0 for r in late for name, n in r.items() if name.startswith(AT_WORK[method]))
     commit = RunFolder.commit
 
@@ -77,7 +73,9 @@ def test_trains_and_resumes_to_the_same_weights(request, tmp_path, monkeypatch, 
             train(scene, broken, method, strategy)
     fedsift.resume(broken)
     assert (broken / "model.safetensors").read_bytes() == weights
-    assert [line["reports"] for line in lines(broken)] == [line["reports"] for line in lines(whole)]
+    assert [line["reports"] for line in metrics(broken)] == [
+        line["reports"] for line in metrics(whole)
+    ]
 
 
 @pytest.mark.parametrize(("method", "strategy"), REFUSED)
@@ -100,7 +98,7 @@ def test_the_truth_and_the_recipe_play_no_part(scene, tmp_path, method):
 
 def test_clients_on_one_worker_keep_their_own_mixtures(scene, tmp_path):
     train(scene, tmp_path / "run", "m-dyr-h", local_epochs=4)
-    reports = lines(tmp_path / "run")[-1]["reports"]
+    reports = metrics(tmp_path / "run")[-1]["reports"]
     kept = {
         path.parent.parent.name: safetensors.torch.load_file(path)
         for path in (tmp_path / "run").rglob("4-1.safetensors")
@@ -113,6 +111,6 @@ def test_clients_on_one_worker_keep_their_own_mixtures(scene, tmp_path):
 def test_coteaching_records_its_rate_in_a_run_of_two_rounds(scene, tmp_path):
     out = tmp_path / "run"
     train(scene, out, "coteaching", rounds=2, batch_size=79, method_options="forget-rate=0.3")
-    assert [line["reports"]["client-0"]["forget_rate"] for line in lines(out)] == [0, 0.3]
+    assert [line["reports"]["client-0"]["forget_rate"] for line in metrics(out)] == [0, 0.3]
     weights = safetensors.torch.load_file(out / "model.safetensors")
     assert not weights["first.1.weight"].allclose(weights["second.1.weight"], atol=0.01)

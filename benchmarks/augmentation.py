@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from noisy_data.dataset import Task
-from noisy_data.shard import Shard, write_shard
+from noisy_data.shard import Part, Shard, write_shard
 from noisy_learning.augment import augmentation_for
 from noisy_learning.devices import torch_threads
 from noisy_learning.samples import Samples
@@ -61,7 +61,7 @@ def synthetic_cifar(folder: Path, size: int) -> Shard:
     rng = np.random.default_rng(0)
     images = rng.integers(256, size=(size, *task.shape), dtype=np.uint8)
     labels = rng.integers(len(task.classes), size=size)
-    return Shard(folder, write_shard(folder, task, images, labels, np.arange(size)))
+    return Shard(folder, write_shard(folder, task, Part(images, labels, np.arange(size))))
 
 
 def cifar_samples(shard: Shard, device: torch.device) -> Samples:

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks.augmentation import BATCH, PerSampleImages, cifar_samples, synthetic_cifar
 from noisy_data.errors import InputError
-from noisy_data.shard import Shard, write_shard
+from noisy_data.shard import Part, Shard, write_shard
 from noisy_data.sources import load_dataset
 from noisy_learning.devices import resolve_device, uses_bfloat16
 from noisy_learning.learner import Learner, Visit
@@ -88,7 +88,7 @@ def cifar_shard(folder: Path, source: Path | None, size: int) -> Shard:
     data = load_dataset("cifar10", source)
     rows = np.arange(min(size, len(data.train_labels)))
     images, labels = data.train_inputs[rows], data.train_labels[rows]
-    return Shard(folder, write_shard(folder, data.task, images, labels, rows))
+    return Shard(folder, write_shard(folder, data.task, Part(images, labels, rows)))
 
 
 def compare(arguments: argparse.Namespace) -> None:

@@ -15,7 +15,7 @@ from noisy_data.files import check_destination, check_free_space, staged_folder
 from noisy_data.image_files import ImageFiles, UnreadableImageError, check_images
 from noisy_data.recipe import Recipe
 from noisy_data.scene import TEST, SceneManifest, client_folder, scene_checksum
-from noisy_data.shard import write_shard
+from noisy_data.shard import Part, write_shard
 from noisy_data.sources import load_dataset
 from noisy_data.truth import TRUTH, write_truth
 
@@ -81,12 +81,12 @@ def _fill(folder: Path, data: Dataset, dealt: Deal) -> None:
     parts = zip(dealt.parts, dealt.given, dealt.held_out, strict=True)
     for index, (rows, labels, held) in enumerate(parts):
         ids, given = np.delete(rows, held), np.delete(labels, held)
-        holdout = (data.train_inputs[rows[held]], labels[held], rows[held]) if len(held) else None
-        own = data.train_inputs[ids], given, ids, holdout
-        clients.append(write_shard(client_folder(folder, index), data.task, *own).checksum)
+        own = Part(data.train_inputs[ids], given, ids)
+        aside = Part(data.train_inputs[rows[held]], labels[held], rows[held]) if len(held) else None
+        clients.append(write_shard(client_folder(folder, index), data.task, own, aside).checksum)
         kept.append(ids)
     test_ids = np.arange(len(data.test_labels))
-    test = write_shard(folder / TEST, data.task, data.test_inputs, data.test_labels, test_ids)
+    test = write_shard(folder / TEST, data.task, Part(data.test_inputs, data.test_labels, test_ids))
     checksum = scene_checksum(clients, test.checksum)
     if data.has_truth:
         write_truth(folder, checksum, [data.train_labels[ids] for ids in kept], dealt.rates)

@@ -1,18 +1,23 @@
 """A data set as it comes from its source, before partition and noise."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from noisy_data.columns import Column, Values
 from noisy_data.image_files import ImageFiles
 
 Images = NDArray[np.uint8]
 """Samples x height x width x channels."""
 
+Inputs = Images | ImageFiles | Values
 Ints = NDArray[np.int64]
+
+IMAGES, TABLE = "images", "table"  # the data set's name, for a user's own files
 
 
 class Task(BaseModel):
@@ -25,14 +30,32 @@ class Task(BaseModel):
     shape: tuple[int, int, int]  # height, width, channels
     mean: tuple[float, ...]  # for each channel, of pixels scaled to [0, 1]
     std: tuple[float, ...]
+    # Left out of the JSON at their defaults, so that they do not change a checksum.
+    columns: tuple[Column, ...] = Field((), exclude_if=lambda columns: not columns)
+    fixed_classes: bool = Field(False, exclude_if=lambda fixed: not fixed)  # by `--classes`
+
+    @classmethod
+    def of_table(
+        cls, classes: Sequence[str], columns: Sequence[Column], fixed_classes: bool = False
+    ) -> Self:
+        """A row's features reach a model as an image of one pixel, with a channel for each."""
+        return cls(
+            dataset=TABLE,
+            classes=tuple(classes),
+            shape=(1, 1, sum(column.width for column in columns)),
+            mean=(0.0,),
+            std=(1.0,),
+            columns=tuple(columns),
+            fixed_classes=fixed_classes,
+        )
 
 
 @dataclass(frozen=True)
 class Dataset:
     task: Task
-    train_inputs: Images | ImageFiles
+    train_inputs: Inputs
     train_labels: Ints
-    test_inputs: Images | ImageFiles
+    test_inputs: Inputs
     test_labels: Ints
     real_labels: Mapping[str, Ints] = field(default_factory=dict)  # noisy sets, the default first
     has_truth: bool = True  # if not, `train_labels` are noisy too

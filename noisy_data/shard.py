@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,13 +11,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from noisy_data.dataset import Images, Ints, Task
+from noisy_data.dataset import Inputs, Ints, Task
 from noisy_data.errors import InputError
 from noisy_data.files import sha256_of
 from noisy_data.image_files import ImageFiles
 from noisy_data.manifest import Manifest
 
-INPUTS, LABELS, IDS = "inputs.npy", "labels.npy", "ids.npy"
+INPUTS, LABELS, IDS, NAMES = "inputs.npy", "labels.npy", "ids.npy", "names.json"
 HOLDOUT = "holdout"  # a shard within a shard, which is scored on and never trained on
 HOLDOUT_MANIFEST = f"{HOLDOUT}/shard.json"
 RESTORE = "Copy the shard again, or rebuild the scene."
@@ -47,7 +48,8 @@ class Shard:
     manifest: ShardManifest
 
     @property
-    def inputs(self) -> Images:
+    def inputs(self) -> NDArray[Any]:
+        """`Images`, or a table's `Values`."""
         return _mapped(self.folder / INPUTS, self.manifest.checksum)
 
     @property
@@ -61,6 +63,14 @@ class Shard:
         ids: Ints = np.load(self.folder / IDS)
         return ids
 
+    @property
+    def names(self) -> list[str]:
+        """What the user calls each sample: a file name or an id, or else its row in the source."""
+        if NAMES not in self.manifest.files:
+            return [str(row) for row in self.ids]
+        names: list[str] = json.loads((self.folder / NAMES).read_bytes())
+        return names
+
     def holdout(self) -> "Shard | None":
         has_one = HOLDOUT_MANIFEST in self.manifest.files
         return open_shard(self.folder / HOLDOUT) if has_one else None
@@ -68,7 +78,7 @@ class Shard:
 
 # Each map holds a file descriptor, and a scene may have more shards than a process has those.
 @lru_cache(maxsize=128)
-def _mapped(path: Path, checksum: str) -> Images:
+def _mapped(path: Path, checksum: str) -> NDArray[Any]:
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
@@ -86,28 +96,36 @@ def save_array(path: Path, array: NDArray[Any] | ImageFiles) -> None:
             file.write(piece.data)
 
 
+@dataclass(frozen=True)
+class Part:
+    """The samples of one shard, before they are written."""
+
+    inputs: Inputs
+    labels: Ints
+    ids: Ints
+    names: Sequence[str] | None = None
+
+
 def write_shard(
-    folder: Path,
-    task: Task,
-    inputs: Images | ImageFiles,
-    labels: Ints,
-    ids: Ints,
-    holdout: tuple[Images | ImageFiles, Ints, Ints] | None = None,
+    folder: Path, task: Task, part: Part, holdout: Part | None = None, name: str = ""
 ) -> ShardManifest:
-    folder.mkdir()
-    arrays: dict[str, NDArray[Any] | ImageFiles] = {INPUTS: inputs, LABELS: labels, IDS: ids}
-    for name, array in arrays.items():
-        save_array(folder / name, array)
-    names = list(arrays)
+    folder.mkdir(exist_ok=True)
+    arrays: dict[str, Inputs | Ints] = {INPUTS: part.inputs, LABELS: part.labels, IDS: part.ids}
+    for file, array in arrays.items():
+        save_array(folder / file, array)
+    files = list(arrays)
+    if part.names is not None:
+        (folder / NAMES).write_text(json.dumps(list(part.names), indent=0))
+        files.append(NAMES)
     if holdout is not None:
-        write_shard(folder / HOLDOUT, task, *holdout)
-        names.append(HOLDOUT_MANIFEST)
+        write_shard(folder / HOLDOUT, task, holdout)
+        files.append(HOLDOUT_MANIFEST)
     manifest = ShardManifest(
         format=ShardManifest.FORMAT,
-        name=folder.name,
-        size=len(labels),
+        name=name or folder.name,
+        size=len(part.labels),
         task=task,
-        files={name: sha256_of(folder / name) for name in names},
+        files={file: sha256_of(folder / file) for file in files},
     )
     manifest = manifest.model_copy(update={"checksum": manifest.expected_checksum()})
     manifest.write(folder)

@@ -10,6 +10,9 @@ from fed_protocol.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
+Force = Annotated[bool, typer.Option("--force", help="Replace what fedsift wrote in --out.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show tracebacks and Flower's output.")]
+
 
 def with_setting_flags(only: Collection[str] | None = None) -> Callable[[Command], Command]:
     """Replace a command's `**settings` with a flag for each. A flag that is left out gives None."""

@@ -14,7 +14,7 @@ from fed_protocol.grids.workers import InProcess
 from fed_protocol.settings import Settings
 from noisy_data.errors import InputError, RunError
 from noisy_data.scene import open_scene
-from noisy_data.shard import write_shard
+from noisy_data.shard import Part, write_shard
 from server_app.coordinator import run_on_grid
 from server_app.launch import new_launch
 from tests.support import STRATEGIES, metrics, model_bytes
@@ -130,7 +130,7 @@ def reworded(small_scene, folder, classes):
     labels = np.array([classes.index(task.classes[label]) for label in shard.labels])
     shutil.rmtree(folder, ignore_errors=True)
     task = task.model_copy(update={"classes": tuple(classes)})
-    write_shard(folder, task, shard.inputs, labels, shard.ids)
+    write_shard(folder, task, Part(shard.inputs, labels, shard.ids))
     return {"shard": str(folder)}
 
 

@@ -1,0 +1,63 @@
+"""The commands that show results and data."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fedsift
+from fedsift.cli.flags import Force
+from fedsift.cli.terminal import say, show_table, showing_progress
+
+MOST_CLASSES_SHOWN = 12
+
+
+def demo(
+    out: Annotated[Path | None, typer.Option(help="Keep the scene and the runs here.")] = None,
+    force: Force = False,
+) -> None:
+    """Compare the strategies on a noisy, skewed scene of small digits."""
+    with showing_progress(brief=True):
+        results = fedsift.demo(out, force=force)
+    show_table(
+        ["strategy", "method", "accuracy", "samples", "MB sent", "seconds"],
+        (
+            [
+                *row,
+                f"{s.accuracy:.1%}",
+                f"{s.samples:,}",
+                f"{s.bytes / 1e6:,.0f}",
+                f"{s.seconds:.1f}",
+            ]
+            for row, s in results.items()
+        ),
+        left=2,
+    )
+
+
+def inspect(
+    folder: Annotated[Path, typer.Argument(help="A scene or a shard.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False,
+) -> None:
+    """Check a scene or a shard, and show what each client holds."""
+    facts = fedsift.inspect(folder)
+    if as_json:
+        print(facts.model_dump_json(indent=2))
+        return
+    recipe = facts.recipe or {"dataset": facts.dataset}
+    say(", ".join(f"{k}: {v}" for k, v in recipe.items() if isinstance(v, str | int)))
+    few = len(facts.classes) <= MOST_CLASSES_SHOWN
+    show_table(
+        ["client", "size", "wrong", *(facts.classes if few else ["classes"])],
+        (
+            [
+                client.name,
+                f"{client.size:,}",
+                "?" if client.flipped is None else f"{client.flipped / client.size:.1%}",
+                *map(str, client.class_counts if few else [sum(map(bool, client.class_counts))]),
+            ]
+            for client in facts.clients
+        ),
+    )
+    for note in facts.notes:
+        say(f"Note: {note}")

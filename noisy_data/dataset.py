@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from noisy_data.columns import Column, Values
-from noisy_data.image_files import ImageFiles
+from noisy_data.image_files import LazyImages
 
 Images = NDArray[np.uint8]
 """Samples x height x width x channels."""
 
-Inputs = Images | ImageFiles | Values
+Inputs = Images | LazyImages | Values
 Ints = NDArray[np.int64]
 
 IMAGES, TABLE = "images", "table"  # the data set's name, for a user's own files

@@ -2,11 +2,12 @@
 
 import io
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +25,29 @@ class UnreadableImageError(InputError):
     """One image could not be decoded."""
 
 
+class LazyImages(ABC):
+    """Stands in for an array of images. `np.asarray` loads them all."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int, int, int]: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: NDArray[np.int64] | slice) -> Self: ...
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[NDArray[np.uint8]]: ...
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(list(self), dtype=dtype or np.uint8).reshape(self.shape)
+
+
 @dataclass(frozen=True)
-class ImageFiles:
-    """Stands in for an array of square RGB images. `np.asarray` decodes them all."""
+class ImageFiles(LazyImages):
+    """A published data set's files, as square RGB images."""
 
     location: Path
     names: Sequence[str]
@@ -38,15 +59,9 @@ class ImageFiles:
     def shape(self) -> tuple[int, int, int, int]:
         return len(self.names), self.side, self.side, 3
 
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __getitem__(self, rows: NDArray[np.int64] | slice) -> "ImageFiles":
+    def __getitem__(self, rows: NDArray[np.int64] | slice) -> Self:
         names = self.names[rows] if isinstance(rows, slice) else [self.names[row] for row in rows]
         return replace(self, names=names)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(list(self), dtype=dtype or np.uint8).reshape(self.shape)
 
     def __iter__(self) -> Iterator[NDArray[np.uint8]]:
         if self.side < SMALLEST_THREADED_SIDE:

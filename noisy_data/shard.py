@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from noisy_data.dataset import Inputs, Ints, Task
 from noisy_data.errors import InputError
 from noisy_data.files import sha256_of
-from noisy_data.image_files import ImageFiles
+from noisy_data.image_files import LazyImages
 from noisy_data.manifest import Manifest
 
 INPUTS, LABELS, IDS, NAMES = "inputs.npy", "labels.npy", "ids.npy", "names.json"
@@ -82,8 +82,8 @@ def _mapped(path: Path, checksum: str) -> NDArray[Any]:
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
-def save_array(path: Path, array: NDArray[Any] | ImageFiles) -> None:
-    if isinstance(array, ImageFiles):
+def save_array(path: Path, array: NDArray[Any] | LazyImages) -> None:
+    if isinstance(array, LazyImages):
         header = {"descr": "|u1", "fortran_order": False, "shape": array.shape}
         pieces = iter(array)
     else:
@@ -104,6 +104,10 @@ class Part:
     labels: Ints
     ids: Ints
     names: Sequence[str] | None = None
+
+    def take(self, rows: Ints) -> "Part":
+        names = None if self.names is None else [self.names[row] for row in rows]
+        return Part(self.inputs[rows], self.labels[rows], self.ids[rows], names)
 
 
 def write_shard(

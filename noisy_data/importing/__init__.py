@@ -1,0 +1,1 @@
+"""A user's own images, tables and arrays, read as people save them."""

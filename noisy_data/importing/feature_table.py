@@ -1,0 +1,92 @@
+"""A table with a row for each sample and a column for each feature."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from noisy_data.columns import CATEGORY, Column
+from noisy_data.errors import InputError
+from noisy_data.importing.features import read_features
+from noisy_data.importing.listing import Listing, log, quoted, some
+from noisy_data.importing.reading import TABLE_FLAGS, Reading
+from noisy_data.importing.roles import header_names, id_columns, label_column
+from noisy_data.importing.sheet import Sheet, read_sheet
+
+
+def list_table(
+    path: Path, reading: Reading, group: str | None = None, like: Sequence[Column] = ()
+) -> Listing:
+    """With `like`, the features are those columns, whatever else the table holds."""
+    allowed = (*TABLE_FLAGS, "ignore", "categorical", "classes", "skip_bad")
+    reading.allow_only(*allowed, source=f"{path}, a table of features")
+    sheet = read_sheet(path, reading, header_names(reading))
+    label = label_column(sheet, reading)
+    client = None if group is None else sheet.require(group, "for --partition")
+    ignored = [] if like else _named(sheet, reading.ignore, "--ignore")
+    categorical = [] if like else _named(sheet, reading.categorical, "--categorical")
+    kinds = _kinds_of(sheet, like)
+    taken = {label, client, *ignored, *kinds}
+    free = [place for place in range(len(sheet.header)) if place not in taken]
+    ids = id_columns(sheet, reading, [place for place in free if place not in categorical])
+    if not like:
+        features = _named_features(sheet, [place for place in free if place not in ids])
+        kinds = {place: CATEGORY if place in categorical else None for place in features}
+    if ids:
+        log.info("Ids, and so not features: %s.", some([sheet.header[place] for place in ids]))
+    listing = _listing(sheet, reading, kinds, ids)
+    advice = f"If rows may share a {quoted(sheet.header[ids[0]])}, --ignore it." if ids else ""
+    groups = None if client is None else sheet.cells(client)
+    return replace(listing, labels=sheet.cells(label), groups=groups, repeat_advice=advice)
+
+
+def list_unlabelled_table(path: Path, reading: Reading, like: Sequence[Column]) -> Listing:
+    sheet = read_sheet(path, reading, [column.name for column in like])
+    kinds = _kinds_of(sheet, like)
+    free = [place for place in range(len(sheet.header)) if place not in kinds]
+    return _listing(sheet, reading, kinds, id_columns(sheet, reading, free))
+
+
+def _listing(
+    sheet: Sheet, reading: Reading, kinds: Mapping[int, str | None], ids: Sequence[int]
+) -> Listing:
+    names = [str(row) for row in range(1, len(sheet.rows) + 1)]
+    if ids:
+        names = [cell or f"row {row}" for cell, row in zip(sheet.cells(ids[0]), names, strict=True)]
+    faults = sheet.faults(reading.skip_bad)
+    return Listing(names, faults, lambda: read_features(sheet, kinds, reading.decimal, faults))
+
+
+def _named(sheet: Sheet, entries: Sequence[str], flag: str) -> list[int]:
+    """An entry is one column's name, or several with commas between them."""
+    return [
+        sheet.require(name, f"for {flag}")
+        for entry in entries
+        for name in ([entry] if sheet.find(entry) is not None else entry.split(","))
+    ]
+
+
+def _kinds_of(sheet: Sheet, like: Sequence[Column]) -> dict[int, str | None]:
+    places = {column.name: sheet.find(column.name) for column in like}
+    if missing := [name for name, place in places.items() if place is None]:
+        raise InputError(
+            f"{sheet.path} lacks {some(missing, 30)}, which the training data has. Add or rename "
+            f"the column. {sheet.offer()}"
+        )
+    return {place: column.kind for column in like if (place := places[column.name]) is not None}
+
+
+def _named_features(sheet: Sheet, places: Sequence[int]) -> list[int]:
+    for place in places:
+        if not sheet.header[place] and any(sheet.cells(place)):
+            raise InputError(f"Column {place + 1} of {sheet.path} has no name. Give it one.")
+    named = [place for place in places if sheet.header[place]]
+    if not named:
+        raise InputError(
+            f"{sheet.path} has no feature beside its label and ids. If it labels images, pass "
+            "their folder as PATH, and this table as --labels."
+        )
+    name, count = Counter(sheet.header[place].casefold() for place in named).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{sheet.path} has {count} columns {quoted(name)}. Rename them.")
+    return named

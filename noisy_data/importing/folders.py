@@ -1,0 +1,123 @@
+"""The images in a folder, and which of them a table's cell means."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from noisy_data.errors import InputError
+from noisy_data.importing.spelling import natural
+from noisy_data.names import name_key
+from noisy_data.scene import SceneManifest
+from noisy_data.shard import ShardManifest
+
+MAX_FILES = 2_000_000
+# With those that we cannot decode, so that they are named as faults and not passed over.
+IMAGE_SUFFIX = re.compile(
+    r"\.(jpe?g|jpe|jfif|png|tiff?|bmp|gif|webp|heic|heif|avif|jp2|p[bgp]m|dcm|dicom|nii(\.gz)?"
+    r"|svs|svg|psd|dng|cr2|nef)\s*$",
+    re.IGNORECASE,
+)
+LITTER = re.compile(
+    r"\..*|~\$.*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information|Thumbs\.db|desktop\.ini"
+    r"|Icon\r",
+    re.IGNORECASE | re.DOTALL,
+)
+ABSOLUTE = re.compile(r"[/\\~]|\w+:[/\\]")
+LEADING_ZEROS = re.compile(r"(?<![^/])0+(?=\d+$)")
+
+
+def is_image_name(name: str) -> bool:
+    return IMAGE_SUFFIX.search(name) is not None
+
+
+def shown(file: str) -> str:
+    """A file's name as the same valid text on every system."""
+    if file.isascii():
+        return file
+    return unicodedata.normalize("NFC", os.fsencode(file).decode(errors="backslashreplace"))
+
+
+def find_files(root: Path) -> tuple[list[str], list[str]]:
+    """The images and the other files, at any depth, as sorted paths from `root`."""
+    images: list[str] = []
+    others: list[str] = []
+    try:
+        for count, file in enumerate(_walk(root, "", ())):
+            if count == MAX_FILES:
+                raise InputError(f"{root} is over the limit of {MAX_FILES:,} files. Use a part.")
+            (images if is_image_name(file) else others).append(file)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check it.") from error
+    if not images:
+        raise InputError(f"{root} holds no images (JPEG, PNG, TIFF, BMP, GIF or WebP). Check it.")
+    images.sort(key=lambda file: natural(shown(file)))
+    return images, sorted(others)
+
+
+def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
+    real = folder.resolve()
+    is_ours = any((folder / kind.FILE).exists() for kind in (ShardManifest, SceneManifest))
+    if is_ours or any(place.is_relative_to(real) for place in above):  # a link that leads back up
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if LITTER.fullmatch(entry.name):
+                continue
+            if entry.is_dir():
+                yield from _walk(Path(entry), f"{prefix}{entry.name}/", (*above, real))
+            elif entry.is_file() or not Path(entry).exists():  # a broken link is a missing file
+                yield prefix + entry.name
+
+
+class FileFinder:
+    """Finds only files inside the folder, whatever path a table gives."""
+
+    def __init__(self, root: Path, files: Sequence[str]) -> None:
+        self._files = {file: file for file in files}
+        self._roots = [_parts(str(path)) for path in (root.absolute(), root.resolve())]
+
+    def __call__(self, cell: str) -> list[str]:
+        """The files that fit best: none, one, or several if the cell is ambiguous."""
+        if file := self._files.get(cell) or self._files.get(cell.replace("\\", "/")):
+            return [file]
+        parts, suffix = _parts(IMAGE_SUFFIX.sub("", cell)), _suffix(cell)
+        for start in range(len(parts)):
+            is_above = any(root[-start:] == parts[:start] for root in self._roots)
+            if start and not (is_above or ABSOLUTE.match(cell)):
+                continue
+            tail = "/".join(parts[start:])
+            fits = self._by_tail.get(LEADING_ZEROS.sub("", tail), [])
+            fits = [file for file in fits if suffix in ("", _suffix(file))]
+            whole = [file for file in fits if len(_parts(file)) == len(parts) - start]
+            fits = whole if start else whole or fits
+            if fits:
+                return [file for file in fits if f"/{_stem(file)}".endswith(f"/{tail}")] or fits
+        return []
+
+    @cached_property
+    def _by_tail(self) -> dict[str, list[str]]:
+        """Without suffix, case, and the leading zeros that a spreadsheet takes from an id."""
+        index = defaultdict(list)
+        for file in self._files:
+            parts = LEADING_ZEROS.sub("", _stem(file)).split("/")
+            for start in range(len(parts)):
+                index["/".join(parts[start:])].append(file)
+        return index
+
+
+def _parts(path: str) -> list[str]:
+    parts = map(name_key, path.replace("\\", "/").split("/"))
+    return [part for part in parts if part not in ("", ".", "..")]
+
+
+def _stem(file: str) -> str:
+    return "/".join(_parts(IMAGE_SUFFIX.sub("", shown(file))))
+
+
+def _suffix(name: str) -> str:
+    match = IMAGE_SUFFIX.search(name)
+    return match[1].lower().replace("jpeg", "jpg").replace("tiff", "tif") if match else ""

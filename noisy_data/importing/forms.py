@@ -1,0 +1,50 @@
+"""What kind of source a path is, and whether it is the kind that a task needs."""
+
+from enum import Enum, auto
+from pathlib import Path
+
+from noisy_data.dataset import Task
+from noisy_data.errors import InputError
+from noisy_data.importing.folders import is_image_name
+from noisy_data.importing.spool import Target
+from noisy_data.scene import SceneManifest
+from noisy_data.shard import ShardManifest
+
+PACKED = (".zip", ".tar", ".tgz", ".gz", ".xz", ".bz2", ".7z", ".rar")
+
+
+class Form(Enum):
+    FOLDER = auto()
+    IMAGE = auto()
+    TABLE = auto()
+    ARRAYS = auto()
+
+
+def form_of(path: Path) -> Form:
+    try:
+        path.stat()
+        made = [kind.KIND for kind in (ShardManifest, SceneManifest) if (path / kind.FILE).exists()]
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if made:
+        raise InputError(f"{path} is a {made[0]}. Pass images, a table or an npz file.")
+    if path.is_dir():
+        return Form.FOLDER
+    if is_image_name(path.name):
+        return Form.IMAGE
+    suffix = path.suffix.lower()
+    if suffix in PACKED:
+        raise InputError(f"{path} is packed. Unpack it, and pass what it holds.")
+    if suffix == ".npy":
+        raise InputError(f"{path} is a single array. Save it with numpy.savez(FILE, x=..., y=...).")
+    return Form.ARRAYS if suffix == ".npz" else Form.TABLE
+
+
+def target_like(task: Task, near: Path | None = None) -> Target:
+    return Target(None, None, near) if task.columns else Target(task.shape[:2], task.shape[2], near)
+
+
+def check_like(path: Path, task: Task, *, is_table: bool) -> None:
+    if is_table != bool(task.columns):
+        found, wanted = ("a table", "images") if is_table else ("images", "a table")
+        raise InputError(f"{path} holds {found}, unlike the training data. Pass {wanted}.")

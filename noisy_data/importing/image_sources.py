@@ -1,0 +1,153 @@
+"""Image files: in a subfolder for each class, beside a table of labels, or without labels."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from noisy_data.errors import InputError
+from noisy_data.importing.folders import FileFinder, find_files, is_image_name, shown
+from noisy_data.importing.listing import Faults, Listing, Loaded, log, quoted, some
+from noisy_data.importing.pixels import read_image, upright_size
+from noisy_data.importing.reading import IMAGE_FLAGS, TABLE_FLAGS, Reading
+from noisy_data.importing.roles import FILE_NAMES, header_names, label_column
+from noisy_data.importing.sheet import TABLE_SUFFIXES, Sheet, read_sheet
+from noisy_data.importing.spool import Pictures, Target, load_images
+from noisy_data.names import name_key
+
+SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
+ROWS_TRIED = 500
+
+
+def list_unlabelled_images(path: Path, target: Target, skip_bad: bool) -> Listing:
+    root, files = (path, _images_in(path)) if path.is_dir() else (path.parent, [path.name])
+    return _listing(root, files, target, _faults(path, files, skip_bad))
+
+
+def list_class_folders(
+    root: Path, reading: Reading, target: Target, classes: Collection[str]
+) -> Listing:
+    files, others = find_files(root)
+    tops = sorted({file.partition("/")[0] for file in files if "/" in file})
+    tables = [file for file in others if file.lower().endswith(TABLE_SUFFIXES)]
+    table_advice = f"Pass a table of labels as --labels{f', such as {some(tables)}' * bool(tables)}"
+    if not tops:
+        raise InputError(f"{root} has no subfolder for each class. {table_advice}.")
+    if not set(map(name_key, tops)) <= set(map(name_key, classes)):
+        if len(tops) == 1 and all(file.count("/") > 1 for file in files):
+            log.warning("Taking the classes from the subfolders of %s.", root / tops[0])
+            return list_class_folders(root / tops[0], reading, target, classes)
+        if set(map(name_key, tops)) <= SPLIT_NAMES or (len(tops) == 1 and tables):
+            raise InputError(
+                f"The subfolders of {root} ({some(tops)}) do not look like classes. Pass the one "
+                f"that holds a subfolder for each class. Or: {table_advice}. If they are classes, "
+                "list them in --classes."
+            )
+    reading.allow_only(*IMAGE_FLAGS, "classes", "skip_bad", source=f"{root} without --labels")
+    _mention_others(root, others)
+    faults = _faults(root, files, reading.skip_bad)
+    labels = [shown(file.partition("/")[0]) if "/" in file else "" for file in files]
+    return replace(_listing(root, files, target, faults), labels=labels)
+
+
+def list_labelled_images(
+    root: Path, table: Path, reading: Reading, target: Target, group: str | None
+) -> Listing:
+    allowed = (*IMAGE_FLAGS, *TABLE_FLAGS, "labels", "classes", "skip_bad")
+    reading.allow_only(*allowed, source="images")
+    present, _ = find_files(root)
+    find = FileFinder(root, present)
+    sheet = read_sheet(
+        table,
+        reading,
+        header_names(reading),
+        is_data=lambda row: any(is_image_name(cell) or find(cell) for cell in row),
+    )
+    column = _file_column(root, sheet, reading, find)
+    client = None if group is None else sheet.require(group, "for --partition")
+    rest = [n for n, name in enumerate(sheet.header) if name and n not in (column, client)]
+    labels = sheet.cells(label_column(sheet, reading, rest[0] if len(rest) == 1 else None))
+
+    faults, files = sheet.faults(reading.skip_bad), []
+    for row, cell in enumerate(sheet.cells(column)):
+        fits = find(cell)
+        files.append(fits[0] if len(fits) == 1 else "")
+        if not fits:
+            faults.add(row, f"{quoted(cell)} is missing from {root}" if cell else "no file name")
+        elif len(fits) > 1:
+            faults.add(row, f"{quoted(cell)} may be {some(fits)}", "Give such a file's full path.")
+    listed = set(files)
+    if unlisted := [shown(file) for file in present if file not in listed]:
+        count = f"{len(unlisted):,} image(s) in {root}"
+        log.warning("%s have no row in %s, and are not read: %s.", count, table, some(unlisted))
+    _leave_out_repeats(files, labels, faults)
+    groups = None if client is None else sheet.cells(client)
+    return replace(_listing(root, files, target, faults, named=True), labels=labels, groups=groups)
+
+
+def _images_in(root: Path) -> list[str]:
+    files, others = find_files(root)
+    _mention_others(root, others)
+    return files
+
+
+def _mention_others(root: Path, others: Sequence[str]) -> None:
+    if others:
+        log.warning("Not images by their names, and so not read in %s: %s.", root, some(others))
+
+
+def _faults(source: Path, files: Sequence[str], skip_bad: bool) -> Faults:
+    return Faults(source, len(files), lambda row: quoted(shown(files[row])), skip_bad)
+
+
+def _listing(
+    root: Path, files: Sequence[str], target: Target, faults: Faults, named: bool = False
+) -> Listing:
+    """A row without a file has "". With `named`, a fault must name the file as well as the row."""
+    names = list(map(shown, files))
+    pictures = Pictures(
+        size_of=lambda row: upright_size(f"{root}/{files[row]}"),
+        read=lambda row, shape: read_image(f"{root}/{files[row]}", shape),
+        subject=lambda row: quoted(names[row]) if named else "the file",
+    )
+
+    def load() -> Loaded:
+        return load_images(pictures, [n for n, file in enumerate(files) if file], target, faults)
+
+    return Listing(names, faults, load)
+
+
+def _file_column(root: Path, sheet: Sheet, reading: Reading, find: FileFinder) -> int:
+    """The column that names the most files."""
+    places: Sequence[int] = range(len(sheet.header))
+    if reading.id_column is not None:
+        places = [sheet.require(reading.id_column, "for --id-column")]
+    step, found, scores = -(-len(sheet.rows) // ROWS_TRIED), {}, {}
+    for place in places:
+        name = sheet.header[place].casefold()
+        cells = [row[place] for row in sheet.rows[::step] if place < len(row)]
+        found[place] = [fits[0] for cell in dict.fromkeys(cells) if (fits := find(cell))]
+        if found[place]:  # a count of rows may fit files that are named 1.png and 2.png
+            is_named = any(map(is_image_name, cells)), name in FILE_NAMES, name != ""
+            scores[place] = (*is_named, len(found[place]))
+    if not scores:
+        raise InputError(
+            f"No row of {sheet.path} names an image in {root}. Its first holds "
+            f"{some(sheet.rows[0])}. Check PATH, --labels and --id-column."
+        )
+    best = [place for place in scores if scores[place] == max(scores.values())]
+    if any(found[place] != found[best[0]] for place in best):
+        names = some([sheet.header[place] for place in best])
+        raise InputError(f"In {sheet.path}, {names} all name images. Choose one with --id-column.")
+    return best[0]
+
+
+def _leave_out_repeats(files: Sequence[str], labels: Sequence[str], faults: Faults) -> None:
+    first: dict[str, int] = {}
+    repeats = []
+    for row, file in enumerate(files):
+        earlier = first.setdefault(file, row)
+        if file and earlier != row and name_key(labels[earlier]) == name_key(labels[row]):
+            faults.add_repeat(row)
+            repeats.append(faults.where(row))
+    if repeats:
+        log.warning("A file listed again with the same label counts once: %s.", some(repeats))

@@ -1,0 +1,87 @@
+"""One image of any common kind, as upright 8-bit pixels of a given size."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from noisy_data.dataset import Images
+from noisy_data.image_files import FORMATS, UnreadableImageError
+
+MAX_PIXELS = 80_000_000
+TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels"
+READABLE = (*FORMATS, "TIFF")
+SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
+BACKGROUND = "white"  # as a viewer shows transparency
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path, formats=READABLE) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise UnreadableImageError(TOO_LARGE)
+            yield image
+    except UnreadableImageError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(TOO_LARGE) from error
+    except UnidentifiedImageError as error:
+        raise UnreadableImageError("is not a JPEG, PNG, TIFF, BMP, GIF or WebP image") from error
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        cause = getattr(error, "strerror", None)
+        raise UnreadableImageError(
+            f"cannot be read ({cause})" if cause else f"is corrupt ({error})"
+        ) from error
+
+
+def upright_size(path: str | Path) -> tuple[int, int] | None:
+    """Height and width, or None for a bad file."""
+    try:
+        with _opened(path) as image:
+            # For other formats, Pillow turns the size itself or must decode to find the tag.
+            tags = image.getexif() if "exif" in image.info else Image.Exif()
+            is_sideways = tags.get(ExifTags.Base.Orientation) in SIDEWAYS
+            return image.size if is_sideways else (image.height, image.width)
+    except UnreadableImageError:
+        return None
+
+
+def read_image(path: str | Path, shape: tuple[int, int, int]) -> Images:
+    with _opened(path) as image:
+        # A phone's JPEG often carries a preview as a second frame.
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            raise UnreadableImageError("has several pages or frames; save each as a file")
+        image.draft(None, (2 * max(shape),) * 2)  # a large JPEG decodes faster at a smaller scale
+        ImageOps.exif_transpose(image, in_place=True)
+        return fit(image, shape)
+
+
+def fit(image: Image.Image, shape: tuple[int, int, int]) -> Images:
+    """Scale the whole image: what matters in a scan may lie at its edge."""
+    height, width, channels = shape
+    if image.mode[0] in "IF":
+        image = _eight_bits(image)
+    if image.has_transparency_data:
+        backdrop = Image.new("RGBA", image.size, BACKGROUND)
+        image = Image.alpha_composite(backdrop, image.convert("RGBA"))
+    if image.mode not in ("L", "RGB"):
+        image = image.convert("RGB")
+    if image.size != (width, height):
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    mode = "L" if channels == 1 else "RGB"
+    return np.asarray(image if image.mode == mode else image.convert(mode)).reshape(shape)
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Scale by the format's range and not by the image's own, so that brightness keeps meaning."""
+    is_twelve_bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample) == (12,)
+    white = 1 if image.mode == "F" else 4095 if is_twelve_bits else 65535
+    values = np.asarray(image)
+    if not 0 <= values.min() <= values.max() <= white:
+        raise UnreadableImageError(
+            f"has pixels from {values.min():g} to {values.max():g}; scale them to 0 to {white}"
+        )
+    return Image.fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))

@@ -1,0 +1,152 @@
+"""A user's table: its header, wherever that stands, and its rows of text."""
+
+import statistics
+import sys
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from noisy_data.errors import InputError
+from noisy_data.importing.listing import Faults, log, quoted, some
+from noisy_data.importing.reading import Reading
+from noisy_data.importing.text_rows import decode, split_rows
+from noisy_data.importing.workbook import TOP_ROWS, workbook_rows
+from noisy_data.names import name_key, tidy
+
+MAX_BYTES = 256 * 2**20
+MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 2_000_000, 20_000, 50_000_000
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm")
+OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".json", ".jsonl", ".gz")
+ZIP_MARK, OLD_EXCEL_MARK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+Row = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    header: Row  # "" for a column without a name
+    rows: list[Row]  # without their empty cells at the end
+    numbers: list[int]  # as a spreadsheet counts them
+    separator: str  # "" in an xlsx file
+
+    def cells(self, column: int) -> list[str]:
+        return [row[column] if column < len(row) else "" for row in self.rows]
+
+    def find(self, name: str) -> int | None:
+        key = name_key(name)
+        found = [place for place, own in enumerate(self.header) if own.casefold() == key]
+        if len(found) > 1:
+            raise InputError(f"{self.path} has {len(found)} columns {quoted(name)}. Rename them.")
+        return found[0] if found else None
+
+    def require(self, name: str, purpose: str) -> int:
+        if (place := self.find(name)) is None:
+            raise InputError(f"{self.path} has no column {quoted(name)} {purpose}. {self.offer()}")
+        return place
+
+    def offer(self) -> str:
+        return f"Its columns are {some([name for name in self.header if name], 30)}."
+
+    def where(self, row: int) -> str:
+        return f"row {self.numbers[row]}"
+
+    def faults(self, skip_bad: bool) -> Faults:
+        """Begin with the rows whose cells have slipped past the header's end."""
+        faults = Faults(self.path, len(self.rows), self.where, skip_bad)
+        advice = "Name every column, and put quotes round a cell that holds the separator."
+        for position, row in enumerate(self.rows):
+            if len(row) > len(self.header):
+                faults.add(position, f"{len(row)} cells under {len(self.header)} columns", advice)
+        return faults
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            is_large = path.stat().st_size > MAX_BYTES
+            content = b"" if is_large else file.read(MAX_BYTES + 1)  # a pipe has no size
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if is_large or len(content) > MAX_BYTES:
+        raise _too_large(path, f"{MAX_BYTES // 2**20} MiB")
+    if content.startswith(OLD_EXCEL_MARK) or path.suffix.lower() in OTHER_FORMATS:
+        raise InputError(
+            f"{path} is in a format that fedsift does not read. Save it as CSV, or as xlsx "
+            "without a password."
+        )
+    return content
+
+
+def read_sheet(
+    path: Path,
+    reading: Reading,
+    expected: Collection[str],
+    is_data: Callable[[Row], bool] = lambda row: False,
+) -> Sheet:
+    """The header holds one of the `expected` names or is the first full row, unless `is_data`."""
+    keys = set(map(name_key, expected))
+
+    def is_header(row: Iterable[str]) -> bool:
+        return not keys.isdisjoint(map(name_key, row))
+
+    content, separator = read_bytes(path), ""
+    if content.startswith(ZIP_MARK):
+        with workbook_rows(path, reading.sheet, is_header) as raw:
+            rows, numbers = collect(path, raw)
+    else:
+        if reading.sheet is not None:
+            raise InputError(f"--sheet needs an xlsx file, and {path} is text. Leave it out.")
+        text = decode(path, content, reading.encoding)
+        separator, raw = split_rows(path, text)
+        if text.count("\n") > MAX_ROWS or text.count(separator) > MAX_CELLS:
+            raise _too_large(path, f"{MAX_ROWS:,} rows or {MAX_CELLS:,} cells")
+        rows, numbers = collect(path, raw)
+    if not rows:
+        raise InputError(f"{path} is empty. Check the path.")
+
+    start = _header_position(rows[:TOP_ROWS], is_header)
+    if start:
+        log.info("%s: the table starts in row %d.", path, numbers[start])
+    header, body = rows[start], range(start, len(rows))
+    if is_data(header):
+        header = tuple(f"column {n}" if cell else "" for n, cell in enumerate(header, start=1))
+    kept = [row for row in body if rows[row] != header]  # joined files repeat it
+    if not kept:
+        raise InputError(f"{path} has a header and no rows under it. Check the path.")
+    if len(header) * len(kept) > MAX_CELLS:
+        raise _too_large(path, f"{MAX_CELLS:,} cells")
+    names = tuple(map(tidy, header))
+    return Sheet(path, names, [rows[n] for n in kept], [numbers[n] for n in kept], separator)
+
+
+def collect(path: Path, raw: Iterable[list[str]]) -> tuple[list[Row], list[int]]:
+    """The rows that hold anything, and their numbers. Equal cells share their memory."""
+    rows, numbers, count = [], [], 0
+    for number, cells in enumerate(raw, start=1):
+        count += len(cells)
+        if number > MAX_ROWS or len(cells) > MAX_COLUMNS or count > MAX_CELLS:
+            limits = f"{MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells"
+            raise _too_large(path, limits)
+        row = list(map(sys.intern, map(str.strip, cells)))
+        while row and not row[-1]:
+            row.pop()
+        if row:
+            rows.append(tuple(row))
+            numbers.append(number)
+    return rows, numbers
+
+
+def _header_position(rows: list[Row], is_header: Callable[[Row], bool]) -> int:
+    filled = [sum(map(bool, row)) for row in rows]
+    usual = statistics.median_high([count for count in filled if count > 1] or [1])
+    for position, row in enumerate(rows):
+        if is_header(row) and filled[position] >= max(usual / 2, min(usual, 2)):
+            return position
+    # pandas and R leave their row numbers without a name.
+    counts = [count + (count > 1 and not row[0]) for count, row in zip(filled, rows, strict=True)]
+    return next(position for position, count in enumerate(counts) if count >= usual)
+
+
+def _too_large(path: Path, limit: str) -> InputError:
+    return InputError(f"{path} is over the limit of {limit} for a table. Use a part of it.")

@@ -8,10 +8,27 @@ import select
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
+from typing import IO
 
 import psutil
 
 WATCH_SECONDS = 1.0
+
+
+def start_guarded(
+    command: list[str], environment: dict[str, str], cwd: Path | None, output: IO[bytes] | int
+) -> "subprocess.Popen[bytes]":
+    """Use it in a `with`: leaving closes the guard's input, and waits until all has ended."""
+    return subprocess.Popen(
+        [sys.executable, "-m", __name__, *command],
+        env=environment,
+        cwd=cwd,
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
 
 
 def guard(command: list[str]) -> int:

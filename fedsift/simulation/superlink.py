@@ -14,6 +14,7 @@ from site import getuserbase
 
 import tomli_w
 
+from fedsift.simulation.guard import start_guarded
 from noisy_data.errors import RunError
 
 CONNECTION = "fedsift"
@@ -24,6 +25,7 @@ QUIET = {
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would install all again
 }
 
 
@@ -84,16 +86,8 @@ def simulation_superlink(home: Path, cwd: Path | None = None) -> Iterator[SuperL
     (flwr_home / "config.toml").write_text(tomli_w.dumps({"superlink": connections}))
     command = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
     with log_path.open("wb") as log_file:
-        guard = subprocess.Popen(
-            [sys.executable, "-m", "fedsift.simulation.guard", *command, "--port", str(port)],
-            env=environment,
-            cwd=cwd,
-            stdin=subprocess.PIPE,
-            stdout=log_file,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    with guard:  # leaving closes the guard's input, and waits until it has ended everything
+        guard = start_guarded([*command, "--port", str(port)], environment, cwd, log_file)
+    with guard:
         _wait_until_listening(port, guard, log_path)
         yield SuperLink(environment)
 

@@ -15,6 +15,7 @@ class CellRecord(BaseModel):
     recipe: dict[str, Any]  # `build`'s arguments, as the sweep file gives them
     settings: dict[str, Any]  # the run settings that the sweep file gives
     error: str = ""  # why its last attempt failed
+    seconds: float = 0.0  # for which it has held a worker, in attempts that came to an end
 
 
 class SweepManifest(Manifest):

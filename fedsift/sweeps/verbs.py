@@ -1,0 +1,124 @@
+"""The verb for sweeps."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedsift.sweeps.cells import Cell, CellStatus, note_extended_runs, plan_cells
+from fedsift.sweeps.checks import Checker
+from fedsift.sweeps.execution import names_by_run, run_cells
+from fedsift.sweeps.folder import SweepFolder
+from fedsift.sweeps.grid import find_file, read_grid
+from fedsift.sweeps.launcher import check_reachable, host_and_port
+from fedsift.sweeps.problems import Problems
+from fedsift.sweeps.scene_store import SceneStore
+from fedsift.sweeps.wording import describe
+from noisy_data.errors import InputError, RunError
+from noisy_data.files import describe_write_failure
+from noisy_learning.devices import resolve_device
+
+MAX_WORKERS = 1024
+MOST_FAILURES_LISTED = 10
+
+
+def sweep(
+    file_or_preset: str | Path,
+    *,
+    out: str | Path | None = None,
+    source: str | Path | None = None,
+    rounds: int | None = None,
+    seeds: Sequence[int] | None = None,
+    ray_address: str | None = None,
+    workers: int = 0,
+    dry_run: bool = False,
+) -> list[CellStatus]:
+    """Run the cells of a TOML grid that `out` does not hold yet, and return them all.
+
+    `source`, `rounds` and `seeds` override the file. `workers` is the most cells at once; 0 fills
+    the cores and GPUs. A dry run needs no `out`, and neither writes nor downloads.
+
+    Raises InputError before any training, and RunError at the end if a cell has failed.
+    """
+    # A user's model or method may lie in the current folder, as it would for `python -m`.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    problems = Problems()
+    overrides = {
+        "source": source and str(source),
+        "rounds": rounds,
+        "seed": list(seeds) if isinstance(seeds, Sequence) else seeds,
+    }
+    given = {key: value for key, value in overrides.items() if value is not None}
+    title, choices = read_grid(find_file(file_or_preset), given, problems)
+    path = Path(out).resolve() if out else None
+    store, checker = SceneStore(path), Checker(problems, dry_run=dry_run)
+    cells = plan_cells(choices, store, checker, problems)
+    _check_place(cells, ray_address, workers, problems, dry_run=dry_run)
+    folder = None
+    with problems.noting():
+        folder = SweepFolder(path) if path else None
+    if path:
+        note_extended_runs(cells, path, problems)
+    elif not dry_run:
+        problems.add("No folder was given for the sweep. Pass --out.")
+    problems.raise_all()
+    if dry_run or folder is None:
+        errors = folder.errors() if folder else {}
+        return [cell.status(path, failed=cell.run in errors) for cell in cells]
+
+    try:
+        with folder.locked():
+            if folder.manifest is None:  # an earlier grid's stays until this one is known to work
+                folder.list_cells(title, cells)
+            _provide_scenes(cells, store, folder.path, problems)
+            cells = plan_cells(choices, store, checker, problems)
+            note_extended_runs(cells, folder.path, problems)
+            problems.raise_all()
+            folder.list_cells(title, cells)
+            run_cells(cells, folder, ray_address, workers)
+    except OSError as error:
+        raise RunError(describe_write_failure(folder.path, error)) from error
+    _raise_failures(cells, folder)
+    return [cell.status(path) for cell in cells]
+
+
+def _check_place(
+    cells: list[Cell], address: str | None, workers: int, problems: Problems, *, dry_run: bool
+) -> None:
+    if not (isinstance(workers, int) and 0 <= workers <= MAX_WORKERS):
+        problems.add(f"--workers must be from 0 to {MAX_WORKERS:,}, but got {workers!r}.")
+    with problems.noting():
+        if address is not None:
+            (host_and_port if dry_run else check_reachable)(address)
+        elif not dry_run and any(cell.settings.device == "cuda" for cell in cells):
+            resolve_device("cuda")
+
+
+def _provide_scenes(cells: list[Cell], store: SceneStore, out: Path, problems: Problems) -> None:
+    """Build the scenes that unfinished cells need."""
+    needed = {c.scene.name: c.choice.recipe for c in cells if not c.status(out).summary}
+    unreadable = set()
+    for recipe in needed.values():
+        if (data := (recipe["dataset"], recipe.get("source"))) in unreadable:
+            continue
+        with problems.noting():
+            try:
+                store.provide(recipe)
+            except InputError as error:
+                if "--source" in str(error):  # a download that fails would fail for each scene
+                    unreadable.add(data)
+                    raise
+                scene = describe(recipe, ["dataset", "partition", "noise"])
+                raise InputError(f"Cannot build {scene}: {error}") from error
+    problems.raise_all()
+
+
+def _raise_failures(cells: list[Cell], folder: SweepFolder) -> None:
+    names, errors = names_by_run(cells), folder.errors()
+    if errors:
+        lines = [f"{names[run]}: {error.splitlines()[0]}" for run, error in errors.items()]
+        heading = (
+            f"{len(errors)} of {len(names)} cell(s) failed, and the rest have finished. sweep.json "
+            "has each error. Run the sweep again to retry them."
+        )
+        raise RunError("\n  - ".join([heading, *lines[:MOST_FAILURES_LISTED]]))

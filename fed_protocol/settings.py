@@ -16,7 +16,7 @@ MAX_CONFIG_BYTES = 2**20
 OWN = "or your own, as package.module:Name."
 PATHS = ("scene", "out")
 # These say where and how a run is computed, not what: a resumed run may change them.
-MOVABLE = ("scene", "rounds", "grid", "device", "workers", "timeout", "min-clients")
+MOVABLE = ("scene", "rounds", "grid", "device", "workers", "timeout", "min-clients", "tensorboard")
 
 
 class Settings(Options):
@@ -75,11 +75,12 @@ class Settings(Options):
     workers: int = Field(0, ge=0, le=256, description="Clients that train at once; 0 is auto.")
     threads: int = Field(1, ge=1, le=256, description="Torch threads for each worker.")
     timeout: float = Field(3600.0, gt=0, description="Seconds to wait for a client's reply.")
+    tensorboard: bool = Field(False, description="Log each round for TensorBoard, in the run.")
 
     @field_validator("*", mode="before")
     @classmethod
     def _plain(cls, value: object, info: ValidationInfo) -> object:
-        if isinstance(value, bool) and info.field_name != "force":
+        if isinstance(value, bool) and info.field_name not in ("force", "tensorboard"):
             raise ValueError("it is not a switch, so it cannot be true or false")
         if isinstance(value, Mapping) and str(info.field_name).endswith("options"):
             return ",".join(f"{name}={item}" for name, item in value.items())

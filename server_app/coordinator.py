@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import ExitStack
 
 import numpy as np
 from flwr.serverapp import Grid
@@ -9,6 +10,7 @@ from flwr.serverapp import Grid
 from noisy_data.errors import InputError, RunError
 from noisy_learning.arrays import Arrays, distance
 from noisy_learning.devices import torch_threads
+from server_app.board import check_board, open_board
 from server_app.handshake import Roll, SceneRoll
 from server_app.launch import Launch
 from server_app.local_grid import open_local_grid, worker_count
@@ -30,16 +32,18 @@ def run_on_local_grid(launch: Launch) -> Summary:
 def run_on_grid(launch: Launch, grid: Grid, roll: Roll | None = None) -> Summary:
     plan, folder, checkpoint = launch.plan, launch.folder, launch.checkpoint
     job, sizes = plan.job, launch.config.sizes
+    check_board(plan)
     roll = roll or SceneRoll(grid, plan.federation.clients)
     turnout = roll.call(job, checkpoint.round)
     _announce(plan, turnout, checkpoint)
     scorer = Scorer(plan, grid)
     if launch.is_new:
         folder.create(launch.config, checkpoint)
-    with folder.locked(), torch_threads(job.settings.threads):
+    with folder.locked(), torch_threads(job.settings.threads), ExitStack() as stack:
         if not launch.is_new:
             folder.reopen(launch.config, checkpoint.round)
             log.info("Resuming after round %d.", checkpoint.round)
+        show = stack.enter_context(open_board(plan, folder.path, checkpoint.round))
         while checkpoint.round < job.settings.rounds:
             try:
                 if plan.federation.scene is None and turnout.sizes != sizes:
@@ -50,6 +54,7 @@ def run_on_grid(launch: Launch, grid: Grid, roll: Roll | None = None) -> Summary
                 kept = f"{checkpoint.round} round(s) are kept: `fedsift resume {folder.path}`."
                 raise RunError(f"{error}\n{kept}") from error
             checkpoint = after
+            show(line)
             log.info(
                 "Round %d/%d: accuracy %.2f%%, %d client(s), %.1f s",
                 *(line.round, job.settings.rounds, 100 * line.accuracy),

@@ -13,7 +13,12 @@ MOST_CLASSES_SHOWN = 12
 
 
 def demo(
-    out: Annotated[Path | None, typer.Option(help="Keep the scene and the runs here.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="The folder for the scene, runs and report. Default: a new one in runs/."
+        ),
+    ] = None,
     force: Force = False,
 ) -> None:
     """Compare the strategies on a noisy, skewed scene of small digits."""
@@ -33,14 +38,23 @@ def demo(
         ),
         left=2,
     )
+    say(f"The report is in {results.report}")
 
 
 def inspect(
     folder: Annotated[Path, typer.Argument(help="A scene or a shard.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(help="Also draw each client's classes and noise: a .png or .pdf.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the --plot file.")] = False,
 ) -> None:
     """Check a scene or a shard, and show what each client holds."""
     facts = fedsift.inspect(folder)
+    if plot:
+        from fedsift.reports.verbs import plot_scene  # matplotlib is slow to import
+
+        plot_scene(folder, facts, plot, force=force)
     if as_json:
         print(facts.model_dump_json(indent=2))
         return
@@ -61,3 +75,24 @@ def inspect(
     )
     for note in facts.notes:
         say(f"Note: {note}")
+    if plot:
+        say(f"The figure is in {plot}")
+
+
+def report(
+    paths: Annotated[
+        list[Path], typer.Argument(help="Runs, sweeps, or folders with runs below them.")
+    ],
+    out: Annotated[
+        Path, typer.Option(help="The page, NAME.html. Its tables and figures go in NAME-files/.")
+    ],
+    figures: Annotated[str, typer.Option(help="The figure files' format: png or pdf.")] = "png",
+    title: Annotated[
+        str | None, typer.Option(help="The page's title. Default: the sweep's.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Write one page of tables and figures, with CSV, LaTeX and image files beside it."""
+    with showing_progress():
+        page = fedsift.report(*paths, out=out, figures=figures, title=title, force=force)
+    say(f"The report is in {page}")

@@ -97,14 +97,33 @@ def test_a_failed_run_exits_with_1_and_has_no_score(flags, cause, cli, small_sce
 
 
 def test_the_demo_compares_the_strategies(cli, tmp_path):
-    code, out, _ = cli("demo --out d")
+    theirs, folder = tmp_path / "runs" / "demo", tmp_path / "runs" / "demo-2"
+    theirs.mkdir(parents=True)
+    (theirs / "report.html").write_text("mine")
+
+    code, out, _ = cli("demo")
 
     assert code == 0
     for strategy in STRATEGIES:
-        accuracy = metrics(tmp_path / "d" / f"{strategy}-ce")[-1]["accuracy"]
+        accuracy = metrics(folder / f"{strategy}-ce")[-1]["accuracy"]
         assert accuracy > 0.4
         assert [strategy, "ce", f"{accuracy:.1%}"] in [row.split()[:3] for row in out.splitlines()]
-    assert cli("demo --out d")[0] == 2
+    assert out.endswith(f"The report is in {folder / 'report.html'}\n")
+    assert "7 finished runs" in (folder / "report.html").read_text(encoding="utf-8")
+    assert "pass --force" in cli("demo --out runs/demo-2")[2]
+    (folder / "report-files" / "mine.txt").touch()
+    assert cli("demo --out runs/demo-2 --force")[0] == cli("demo --out runs/demo --force")[0] == 2
+    assert (theirs / "report.html").read_text() == "mine"
+
+
+def test_inspect_plots_a_scene_or_a_shard(cli, small_scene, tmp_path):
+    assert json.loads(cli(f"inspect {small_scene} --plot a.png --json")[1])["dataset"] == "digits"
+    scene = (tmp_path / "a.png").read_bytes()
+    assert scene.startswith(b"\x89PNG")
+    assert "--force" in cli(f"inspect {small_scene}/client-0 --plot a.png")[2]
+    assert ".png or .pdf" in cli(f"inspect {small_scene} --plot a.csv")[2]
+    assert cli(f"inspect {small_scene}/client-0 --plot a.png --force")[0] == 0
+    assert (tmp_path / "a.png").read_bytes() != scene
 
 
 def test_help_imports_nothing_heavy():

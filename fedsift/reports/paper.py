@@ -1,0 +1,123 @@
+"""FedNoisy's published accuracies, and how a pool's protocol differs from theirs."""
+
+import csv
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import NamedTuple
+
+from fedsift.reports.pooling import Estimate, Pool
+from fedsift.reports.traits import RECIPE, Traits
+
+TITLE = "FedNoisy: Federated Noisy Label Learning Benchmark"
+SEEDS = 3
+PROTOCOL = RECIPE | {
+    "strategy": "weighted-fedavg",
+    "method": "ce",
+    "ce mixup": "0.0",
+    "clients": "10",
+    "fraction": "1.0",
+    "local-epochs": "5",
+    "batch-size": "128",
+    "optimizer": "sgd",
+    "lr": "0.01",  # of its scripts; the paper names three more that it tried
+    "momentum": "0.9",
+    "weight-decay": "0.0005",
+    "lr-schedule": "constant",
+    "weight-averaging": "0.0",
+    "norm": "batch",
+    "init-weights": "random",
+    "precision": "fp32",
+    "scored-on": "test",
+}
+BY_DATASET = {
+    "mnist": {"model": "cnn", "augment": "none"},
+    "svhn": {"model": "vgg16", "augment": "crop-flip"},
+    "cifar10": {"model": "vgg16", "augment": "crop-flip"},
+    "cifar100": {"model": "resnet34", "augment": "crop-flip-rotate"},
+    "clothing1m": {
+        "model": "resnet50",
+        "augment": "crop224-flip",
+        "batch-size": "32",
+        "init-weights": "pretrained",
+        "split-on": "corrupted",
+    },
+}
+TEST_SIZES = {"svhn": 26_032, "clothing1m": 10_526}
+USUAL_TEST_SIZE = 10_000
+
+
+class Published(NamedTuple):
+    table: int
+    dataset: str
+    rounds: int
+    noise: str
+    partition: str
+    accuracy: Estimate
+
+
+@dataclass(frozen=True)
+class Comparison:
+    published: Published
+    differences: dict[str, tuple[str, str]]  # ours and the paper's; none if it is comparable
+
+    def describe(self) -> str:
+        pairs = self.differences.items()
+        return "; ".join(f"{key} {ours} (paper: {theirs})" for key, (ours, theirs) in pairs)
+
+
+@cache
+def published() -> list[Published]:
+    text = resources.files("fedsift.reports").joinpath("fednoisy.csv").read_text(encoding="utf-8")
+    _, *rows = csv.reader(line for line in text.splitlines() if not line.startswith("#"))
+    return [
+        Published(
+            *(int(table), dataset, int(rounds), noise, partition),
+            Estimate(float(mean) / 100, float(deviation) / 100 if deviation else None),
+        )
+        for table, dataset, rounds, noise, partition, mean, deviation in rows
+    ]
+
+
+def compare(pools: Sequence[Pool]) -> dict[Pool, Comparison]:
+    """Some scenes are in two tables. Take the nearer protocol, then the table that most are in."""
+    options = {
+        pool: [Comparison(e, _differences(pool, e)) for e in published() if _is_of(e, pool.traits)]
+        for pool in pools
+    }
+    covered = Counter(each.published.table for own in options.values() for each in own)
+    return {
+        pool: min(own, key=lambda each: (len(each.differences), -covered[each.published.table]))
+        for pool, own in options.items()
+        if own
+    }
+
+
+def _is_of(entry: Published, traits: Traits) -> bool:
+    noise = "real" if traits["noise"].startswith("real=") else traits["noise"]
+    scene = traits["dataset"], traits["partition"], noise
+    return scene == (entry.dataset, entry.partition, entry.noise)
+
+
+def _differences(pool: Pool, entry: Published) -> dict[str, tuple[str, str]]:
+    theirs = {"rounds": str(entry.rounds)} | PROTOCOL | BY_DATASET[entry.dataset]
+    ours = dict(pool.traits)
+    for key in ("augment", "init-weights"):  # auto is the paper's, for the paper's model
+        ours[key] = theirs[key] if ours[key] == "auto" else ours[key]
+    if ours["precision"] == "auto":
+        on_a_gpu = any("cuda" in str(run.config.settings.get("device")) for run in pool.runs)
+        ours["precision"] = "auto, on a GPU" if on_a_gpu else "fp32"
+    found = {key: (ours[key], want) for key, want in theirs.items() if ours.get(key, want) != want}
+
+    scenes = [run.scene for run in pool.runs if run.scene]
+    test_size = TEST_SIZES.get(entry.dataset, USUAL_TEST_SIZE)
+    if others := {scene.inspection.test_size for scene in scenes} - {test_size}:
+        found["test samples"] = (str(others.pop()), str(test_size))
+    if any(line.absent for run in pool.runs for line in run.lines) and "fraction" not in found:
+        found["absent clients"] = ("some", "none")
+    seeds = min(len({run.seed for run in pool.runs}), len({s.recipe.get("seed") for s in scenes}))
+    if seeds < SEEDS and entry.accuracy.deviation is not None:
+        found["seeds"] = (str(seeds), str(SEEDS))
+    return found

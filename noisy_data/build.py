@@ -2,39 +2,44 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from noisy_data.dataset import Dataset
 from noisy_data.dealing import Deal, deal
-from noisy_data.errors import InputError
-from noisy_data.files import check_destination, check_free_space, staged_folder
+from noisy_data.files import check_free_space, check_replaceable, staged_folder
 from noisy_data.image_files import ImageFiles, UnreadableImageError, check_images
+from noisy_data.importing.moments import measured
+from noisy_data.importing.reading import Reading
+from noisy_data.importing.to_dataset import Testing, read_dataset
 from noisy_data.recipe import Recipe
 from noisy_data.scene import TEST, SceneManifest, client_folder, scene_checksum
 from noisy_data.shard import Part, write_shard
 from noisy_data.sources import load_dataset
 from noisy_data.truth import TRUTH, write_truth
 
-__all__ = ["Recipe", "build_scene", "write_scene"]
+__all__ = ["Recipe", "build_own_scene", "build_scene", "write_scene"]
 
 SHARD_OVERHEAD_BYTES = 5 * 4096
 LABEL_BYTES = 3 * 8  # given label, true label and id
-SCENE_ENTRY = re.compile(rf"client-\d+|{TEST}|{TRUTH}|{SceneManifest.FILE}|\.DS_Store|Thumbs\.db")
+SCENE_ENTRY = re.compile(rf"client-\d+|{TEST}|{TRUTH}|{SceneManifest.FILE}")
 
 
 def build_scene(
     dataset: str, recipe: Recipe, out: Path, source: Path | None = None, force: bool = False
 ) -> None:
-    out = out.resolve()
-    _check_out(out, force)
-    if source is not None and source.resolve().is_relative_to(out):
-        raise InputError(f"--source lies inside {out} and would be lost. Choose another --out.")
-    with _staged_scene(load_dataset(dataset, source), recipe, out):
-        _check_out(out, force)  # a build can take minutes
+    _build(lambda: load_dataset(dataset, source), [source], recipe, out, force)
+
+
+def build_own_scene(
+    path: Path, reading: Reading, testing: Testing, recipe: Recipe, out: Path, force: bool
+) -> None:
+    sources = [path, reading.labels, reading.classes, testing.path, testing.labels]
+    _build(lambda: read_dataset(path, reading, testing, recipe, out), sources, recipe, out, force)
 
 
 def write_scene(data: Dataset, recipe: Recipe, out: Path) -> None:
@@ -42,18 +47,17 @@ def write_scene(data: Dataset, recipe: Recipe, out: Path) -> None:
         pass
 
 
-def _check_out(out: Path, force: bool) -> None:
-    try:
-        is_scene = (out / SceneManifest.FILE).exists()
-        check_destination(out, force=force, is_ours=is_scene, kind="scene")
-        names = sorted(entry.name for entry in out.iterdir()) if is_scene else []
-    except OSError as error:
-        raise InputError(f"Cannot use {out}: {error.strerror}. Choose another --out.") from error
-    if foreign := [name for name in names if not SCENE_ENTRY.fullmatch(name)]:
-        raise InputError(
-            f"{out} holds more than a scene ({', '.join(foreign[:5])}), which --force would "
-            "delete. Move that out, or choose another --out."
-        )
+def _build(
+    load: Callable[[], Dataset], sources: list[Path | None], recipe: Recipe, out: Path, force: bool
+) -> None:
+    out = out.resolve()
+
+    def check_out() -> None:
+        check_replaceable(out, SceneManifest.FILE, SCENE_ENTRY, "scene", force, sources)
+
+    check_out()
+    with _staged_scene(load(), recipe, out):
+        check_out()  # a build can take minutes
 
 
 @contextmanager
@@ -64,8 +68,9 @@ def _staged_scene(data: Dataset, recipe: Recipe, out: Path) -> Iterator[None]:
     splits = ((data.train_inputs, rows), (data.test_inputs, test_rows))
     files = [inputs[ids] for inputs, ids in splits if isinstance(inputs, ImageFiles)]
     check_images(files, decode=False)
-    data_bytes = (len(rows) + len(test_rows)) * (math.prod(data.task.shape) + LABEL_BYTES)
-    check_free_space(out, data_bytes + (recipe.clients + 2) * SHARD_OVERHEAD_BYTES)
+    input_bytes = 8 * len(data.task.columns) or math.prod(data.task.shape)
+    data_bytes = (len(rows) + len(test_rows)) * (input_bytes + LABEL_BYTES)
+    check_free_space(out, data_bytes + (len(dealt.parts) + 2) * SHARD_OVERHEAD_BYTES)
 
     with staged_folder(out) as folder:
         try:
@@ -77,16 +82,22 @@ def _staged_scene(data: Dataset, recipe: Recipe, out: Path) -> Iterator[None]:
 
 
 def _fill(folder: Path, data: Dataset, dealt: Deal) -> None:
-    clients, kept = [], []
+    task, clients = data.task, []
+    kept = [np.delete(*pair) for pair in zip(dealt.parts, dealt.held_out, strict=True)]
+    train = Part(data.train_inputs, data.train_labels, np.arange(len(data.train_labels)))
+    tested = Part(data.test_inputs, data.test_labels, np.arange(len(data.test_labels)))
+    if data.origins:
+        train, tested = (
+            replace(part, ids=origins.ids, names=origins.names)
+            for part, origins in zip((train, tested), data.origins, strict=True)
+        )
+        task = measured(task, data.train_inputs[np.sort(np.concatenate(kept))])
     parts = zip(dealt.parts, dealt.given, dealt.held_out, strict=True)
     for index, (rows, labels, held) in enumerate(parts):
-        ids, given = np.delete(rows, held), np.delete(labels, held)
-        own = Part(data.train_inputs[ids], given, ids)
-        aside = Part(data.train_inputs[rows[held]], labels[held], rows[held]) if len(held) else None
-        clients.append(write_shard(client_folder(folder, index), data.task, own, aside).checksum)
-        kept.append(ids)
-    test_ids = np.arange(len(data.test_labels))
-    test = write_shard(folder / TEST, data.task, Part(data.test_inputs, data.test_labels, test_ids))
+        own = replace(train.take(kept[index]), labels=np.delete(labels, held))
+        aside = replace(train.take(rows[held]), labels=labels[held]) if len(held) else None
+        clients.append(write_shard(client_folder(folder, index), task, own, aside).checksum)
+    test = write_shard(folder / TEST, task, tested)
     checksum = scene_checksum(clients, test.checksum)
     if data.has_truth:
         write_truth(folder, checksum, [data.train_labels[ids] for ids in kept], dealt.rates)

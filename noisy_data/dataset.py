@@ -51,6 +51,14 @@ class Task(BaseModel):
 
 
 @dataclass(frozen=True)
+class Origins:
+    """Each sample's row in a user's source, and what the user calls it."""
+
+    ids: Ints
+    names: Sequence[str] | None
+
+
+@dataclass(frozen=True)
 class Dataset:
     task: Task
     train_inputs: Inputs
@@ -61,3 +69,5 @@ class Dataset:
     has_truth: bool = True  # if not, `train_labels` are noisy too
     asym_block: int | None = None  # asymmetric noise stays within blocks of this many class ids
     balanced_subset: int | None = None  # a scene uses this many samples, evenly from each class
+    origins: tuple[Origins, Origins] | None = None  # of a user's training and test samples
+    groups: Sequence[str] | None = None  # each training sample's client, by a column's value

@@ -9,9 +9,10 @@ import numpy as np
 from noisy_data.dataset import Dataset, Ints
 from noisy_data.errors import InputError
 from noisy_data.flips import Flipper
+from noisy_data.importing.spelling import distinct_names, positions_in
 from noisy_data.noise import Noise
 from noisy_data.partitions import split
-from noisy_data.recipe import Recipe
+from noisy_data.recipe import MAX_CLIENTS, Recipe
 from noisy_data.transitions import flip_map, transition_matrix
 
 SUBSET_STREAM = 1  # keeps --samples apart from the stream of partition and noise
@@ -39,7 +40,12 @@ def deal(recipe: Recipe, data: Dataset) -> Deal:
     given, recorded = labels, dict[str, Any]()
     if split_on == "corrupted":
         given, recorded = _corrupt_all(noise, data, rows, flipper)
-    parts, notes = split(recipe.partition, given, num_classes, recipe.clients, rng)
+    values: tuple[str, ...] = ()
+    if column := recipe.partition.column:
+        parts, values = _by_value(column, data, rows)
+        notes = [f"client-{n} holds {column} = {value}." for n, value in enumerate(values)]
+    else:
+        parts, notes = split(recipe.partition, given, num_classes, recipe.clients, rng)
     if noise.is_per_client:
         corrupt = flipper.locally if noise.family == "local" else flipper.on_a_share
         given, rates, noise_notes = corrupt(noise, labels, parts)
@@ -59,10 +65,28 @@ def deal(recipe: Recipe, data: Dataset) -> Deal:
         "seed": recipe.seed,
         **({} if recipe.samples is None else {"samples": recipe.samples}),
         **({"holdout": recipe.holdout} if recipe.holdout else {}),
+        **({"column_values": values} if values else {}),
         **recorded,
     }
     held = _held_out(recipe, [len(part) for part in parts])
     return Deal([rows[p] for p in parts], [given[p] for p in parts], rates, notes, record, held)
+
+
+def _by_value(column: str, data: Dataset, rows: Ints) -> tuple[list[Ints], tuple[str, ...]]:
+    if data.groups is None:
+        raise InputError(
+            f"{data.task.dataset} has no column '{column}'. Choose another --partition."
+        )
+    cells = [data.groups[row] for row in rows]
+    values = distinct_names(cells)
+    if len(values) > MAX_CLIENTS:
+        raise InputError(
+            f"The column '{column}' has {len(values):,} values, over the limit of {MAX_CLIENTS:,} "
+            "clients. Choose another."
+        )
+    clients = positions_in(values, cells)
+    ends = np.cumsum(np.bincount(clients))[:-1]
+    return np.split(np.argsort(clients, kind="stable"), ends), values
 
 
 def _held_out(recipe: Recipe, sizes: list[int]) -> list[Ints]:

@@ -3,13 +3,16 @@
 import errno
 import hashlib
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from noisy_data.errors import InputError
+
+LITTER = (".DS_Store", "Thumbs.db")
 
 
 def sha256_of(path: Path) -> str:
@@ -47,6 +50,33 @@ def check_destination(out: Path, *, force: bool, is_ours: bool, kind: str) -> No
         )
     if not force:
         raise InputError(f"{out} already holds a {kind}. Choose another --out, or pass --force.")
+
+
+def check_replaceable(
+    out: Path,
+    manifest: str,
+    entries: re.Pattern[str],
+    kind: str,
+    force: bool,
+    sources: Iterable[Path | None] = (),
+) -> None:
+    """Refuse an `out` whose replacement would lose anything but the `entries` of a `kind`."""
+    try:
+        for source in filter(None, sources):
+            if source.resolve().is_relative_to(out):
+                raise InputError(
+                    f"{source} lies inside {out} and would be lost. Choose another --out."
+                )
+        is_ours = (out / manifest).exists()
+        check_destination(out, force=force, is_ours=is_ours, kind=kind)
+        names = sorted(entry.name for entry in out.iterdir()) if is_ours else []
+    except OSError as error:
+        raise InputError(f"Cannot use {out}: {error.strerror}. Choose another --out.") from error
+    if foreign := [name for name in names if name not in LITTER and not entries.fullmatch(name)]:
+        raise InputError(
+            f"{out} holds more than a {kind} ({', '.join(foreign[:5])}), which --force would "
+            "delete. Move that out, or choose another --out."
+        )
 
 
 def check_free_space(out: Path, needed: int) -> None:

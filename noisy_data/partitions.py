@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from noisy_data.dataset import Ints
 from noisy_data.errors import InputError, unknown
 
+BY_COLUMN = "column"
 FORMS = {
     "iid": "iid",
     "noniid-quantity": "noniid-quantity=0.1",
     "noniid-labeldir": "noniid-labeldir=0.1",
     "noniid-#label": "noniid-#label=3",
+    BY_COLUMN: "column=site",
 }
 QUANTITY_MINIMUM = 10
 # Retries are bounded by work, not by time, so that a seed gives one result on any machine.
@@ -28,6 +30,7 @@ RETRY_WORK = 30_000_000
 class Partition:
     kind: str
     value: float = 0
+    column: str = ""
 
     @classmethod
     def parse(cls, text: str) -> "Partition":
@@ -39,6 +42,10 @@ class Partition:
             if equals:
                 raise InputError(f"--partition iid takes no value, but got '{text}'.")
             return cls(kind)
+        if kind == BY_COLUMN:
+            if not argument:
+                raise InputError(f"--partition '{text}' needs a name, as in {FORMS[kind]}.")
+            return cls(kind, column=argument)
         whole = kind == "noniid-#label"
         try:
             value = int(argument) if whole else float(argument)
@@ -52,7 +59,7 @@ class Partition:
         return cls(kind, value)
 
     def __str__(self) -> str:
-        return self.kind if self.kind == "iid" else f"{self.kind}={self.value}"
+        return self.kind if self.kind == "iid" else f"{self.kind}={self.column or self.value}"
 
 
 def split(

@@ -4,16 +4,25 @@ from dataclasses import dataclass
 
 from noisy_data.errors import InputError, raise_all, unknown
 from noisy_data.noise import Noise
-from noisy_data.partitions import Partition
+from noisy_data.partitions import BY_COLUMN, Partition
 
-MAX_CLIENTS = 10_000
+DEFAULT_CLIENTS, MAX_CLIENTS = 10, 10_000
 MAX_SEED = 2**32 - 1
 SPLITS = ("clean", "corrupted")
 
 
+def draw_problems(seed: int, holdout: float) -> list[str]:
+    problems = []
+    if not 0 <= seed <= MAX_SEED:
+        problems.append(f"--seed must be from 0 to {MAX_SEED}, but got {seed}.")
+    if not 0 <= holdout < 1:
+        problems.append(f"--holdout must be at least 0 and below 1, but got {holdout}.")
+    return problems
+
+
 @dataclass(frozen=True)
 class Recipe:
-    clients: int
+    clients: int  # unless a column decides
     partition: Partition
     noise: Noise
     split_on: str
@@ -24,7 +33,7 @@ class Recipe:
     @classmethod
     def parse(
         cls,
-        clients: int = 10,
+        clients: int | None = None,
         partition: str = "iid",
         noise: str = "clean",
         split_on: str = "clean",
@@ -32,15 +41,18 @@ class Recipe:
         samples: int | None = None,
         holdout: float = 0.0,
     ) -> "Recipe":
-        problems = []
+        problems = draw_problems(seed, holdout)
+        is_by_column = partition.partition("=")[0].strip() == BY_COLUMN
+        if is_by_column and clients is not None:
+            problems.append(
+                "--partition column makes a client for each value. Leave out --clients."
+            )
+        if clients is None:
+            clients = 1 if is_by_column else DEFAULT_CLIENTS
         if not 1 <= clients <= MAX_CLIENTS:
             problems.append(f"--clients must be from 1 to {MAX_CLIENTS:,}, but got {clients}.")
-        if not 0 <= seed <= MAX_SEED:
-            problems.append(f"--seed must be from 0 to {MAX_SEED}, but got {seed}.")
         if samples is not None and samples < max(clients, 1):
             problems.append(f"--samples must be at least one for each client, but got {samples}.")
-        if not 0 <= holdout < 1:
-            problems.append(f"--holdout must be at least 0 and below 1, but got {holdout}.")
         if split_on not in SPLITS:
             problems.append(str(unknown("--split-on", split_on, SPLITS)))
         try:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,8 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 ROUND_LINE = re.compile(r"Round (\d+)/(\d+):")
-CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# With the marks that reverse the reading direction, and a file name's undecodable bytes.
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 UNLIMITED_WIDTH = 10_000
+SECONDS_BETWEEN_LINES = 5  # of progress, where there is no bar
 
 
 def _plain(text: str, style: str = "") -> Text:
@@ -45,6 +48,7 @@ class _Display(logging.Handler):
         self._bar = bar
         self._brief = brief
         self._task = bar.add_task("Starting", total=None)
+        self._last_line = time.time()
 
     def emit(self, record: logging.LogRecord) -> None:
         text, console = record.getMessage(), self._bar.console
@@ -52,6 +56,12 @@ class _Display(logging.Handler):
             self._bar.update(
                 self._task, description=text, completed=int(match[1]), total=int(match[2])
             )
+        elif progress := getattr(record, "progress", None):
+            done, total = progress
+            self._bar.update(self._task, description=text, completed=done, total=total)
+            if not console.is_terminal and record.created > self._last_line + SECONDS_BETWEEN_LINES:
+                self._last_line = record.created
+                console.print(_plain(text))
         elif record.levelno >= logging.WARNING:
             console.print(_plain(f"Warning: {text}", "yellow"))
         elif not self._brief or record.name.endswith(".demo"):

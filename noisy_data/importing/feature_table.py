@@ -8,6 +8,7 @@ from pathlib import Path
 from noisy_data.columns import CATEGORY, Column
 from noisy_data.errors import InputError
 from noisy_data.importing.features import read_features
+from noisy_data.importing.folders import is_image_name
 from noisy_data.importing.listing import Listing, log, quoted, some
 from noisy_data.importing.reading import TABLE_FLAGS, Reading
 from noisy_data.importing.roles import header_names, id_columns, label_column
@@ -35,6 +36,8 @@ def list_table(
     if ids:
         log.info("Ids, and so not features: %s.", some([sheet.header[place] for place in ids]))
     listing = _listing(sheet, reading, kinds, ids)
+    if is_image_name(listing.names[0]):
+        log.warning("%s names images. To train on those, pass it as --labels.", path)
     advice = f"If rows may share a {quoted(sheet.header[ids[0]])}, --ignore it." if ids else ""
     groups = None if client is None else sheet.cells(client)
     return replace(listing, labels=sheet.cells(label), groups=groups, repeat_advice=advice)

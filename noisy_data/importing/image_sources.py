@@ -29,17 +29,18 @@ def list_class_folders(
     files, others = find_files(root)
     tops = sorted({file.partition("/")[0] for file in files if "/" in file})
     tables = [file for file in others if file.lower().endswith(TABLE_SUFFIXES)]
-    table_advice = f"Pass a table of labels as --labels{f', such as {some(tables)}' * bool(tables)}"
+    by_table = "pass a table of labels as --labels" + f", such as {some(tables)}" * bool(tables)
     if not tops:
-        raise InputError(f"{root} has no subfolder for each class. {table_advice}.")
+        raise InputError(f"{root} has no subfolder for each class. Make them, or {by_table}.")
     if not set(map(name_key, tops)) <= set(map(name_key, classes)):
         if len(tops) == 1 and all(file.count("/") > 1 for file in files):
             log.warning("Taking the classes from the subfolders of %s.", root / tops[0])
             return list_class_folders(root / tops[0], reading, target, classes)
-        if set(map(name_key, tops)) <= SPLIT_NAMES or (len(tops) == 1 and tables):
+        has_table_beside = len(tops) == 1 and any("/" not in table for table in tables)
+        if set(map(name_key, tops)) <= SPLIT_NAMES or has_table_beside:
             raise InputError(
                 f"The subfolders of {root} ({some(tops)}) do not look like classes. Pass the one "
-                f"that holds a subfolder for each class. Or: {table_advice}. If they are classes, "
+                f"that holds a subfolder for each class, or {by_table}. If they are classes, "
                 "list them in --classes."
             )
     reading.allow_only(*IMAGE_FLAGS, "classes", "skip_bad", source=f"{root} without --labels")

@@ -10,6 +10,7 @@ NO_VALUE = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "missing", "unknown"}
     | {"?", "-", "--", ".", "\u2013", "\u2014", "\\n"}
 )
+PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 GROUPED = r"[1-9]\d{{0,2}}(?:[{0} '\u2019]\d{{2,3}})*[{0} '\u2019]\d{{3}}"
 FORMS = {
@@ -21,15 +22,18 @@ FORMS = {
     for mark, other in (".,", ",.")
 }
 GROUP_MARKS = {mark: re.compile(rf"[{other} '\u2019]") for mark, other in (".,", ",.")}
+FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 SIGNS = str.maketrans("\u2212\u00a0\u202f\u2009", "-   ", "$\u20ac\u00a3\u00a5\u200b\ufeff")
 
 
 def readings(cell: str) -> tuple[float | None, float | None]:
     """The cell's value if the decimal mark is a point, and if it is a comma. NaN for no value."""
-    if "," in cell or not FORMS["."].fullmatch(cell):
-        if name_key(cell) in NO_VALUE:
-            return math.nan, math.nan
-        cell = cell.translate(SIGNS).strip()
+    if PLAIN.fullmatch(cell) and not AMBIGUOUS.fullmatch(cell):  # nearly all cells, so be quick
+        value = float(cell)
+        return value, None if "." in cell else value
+    if name_key(cell) in NO_VALUE:
+        return math.nan, math.nan
+    cell = cell.translate(FULL_WIDTH).translate(SIGNS).strip()
     return _read(cell, "."), _read(cell, ",")
 
 

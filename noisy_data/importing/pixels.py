@@ -20,7 +20,8 @@ BACKGROUND = "white"  # as a viewer shows transparency
 @contextmanager
 def _opened(path: str | Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path, formats=READABLE) as image:
+        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
+        with Path(path).open("rb") as file, Image.open(file, formats=READABLE) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImageError(TOO_LARGE)
             yield image

@@ -2,9 +2,10 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any, Self
 
 from noisy_data.errors import InputError, raise_all, unknown
 
@@ -30,6 +31,18 @@ class Reading:
     decimal: str | None = None
     classes: Path | None = None
     skip_bad: bool = False
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """Pick the reading flags from a verb's arguments."""
+        flags = {flag.name: arguments[flag.name] for flag in fields(cls)}
+        for name in ("labels", "classes"):
+            flags[name] = None if flags[name] is None else Path(flags[name])
+        for name in ("ignore", "categorical"):
+            flags[name] = (
+                (flags[name],) if isinstance(flags[name], str) else tuple(flags[name] or ())
+            )
+        return cls(**flags)
 
     def __post_init__(self) -> None:
         problems = []

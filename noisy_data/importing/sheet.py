@@ -8,6 +8,7 @@ from pathlib import Path
 
 from noisy_data.errors import InputError
 from noisy_data.importing.listing import Faults, log, quoted, some
+from noisy_data.importing.numbers import readings
 from noisy_data.importing.reading import Reading
 from noisy_data.importing.text_rows import decode, split_rows
 from noisy_data.importing.workbook import TOP_ROWS, workbook_rows
@@ -91,6 +92,7 @@ def read_sheet(
         return not keys.isdisjoint(map(name_key, row))
 
     content, separator = read_bytes(path), ""
+    widths: list[int] = []
     if content.startswith(ZIP_MARK):
         with workbook_rows(path, reading.sheet, is_header) as raw:
             rows, numbers = collect(path, raw)
@@ -101,7 +103,7 @@ def read_sheet(
         separator, raw = split_rows(path, text)
         if text.count("\n") > MAX_ROWS or text.count(separator) > MAX_CELLS:
             raise _too_large(path, f"{MAX_ROWS:,} rows or {MAX_CELLS:,} cells")
-        rows, numbers = collect(path, raw)
+        rows, numbers = collect(path, _noting_widths(raw, widths))
     if not rows:
         raise InputError(f"{path} is empty. Check the path.")
 
@@ -109,13 +111,21 @@ def read_sheet(
     if start:
         log.info("%s: the table starts in row %d.", path, numbers[start])
     header, body = rows[start], range(start, len(rows))
-    if is_data(header):
+    if not is_header(header) and is_data(header):
         header = tuple(f"column {n}" if cell else "" for n, cell in enumerate(header, start=1))
     kept = [row for row in body if rows[row] != header]  # joined files repeat it
     if not kept:
         raise InputError(f"{path} has a header and no rows under it. Check the path.")
     if len(header) * len(kept) > MAX_CELLS:
         raise _too_large(path, f"{MAX_CELLS:,} cells")
+    if widths and (short := [numbers[n] for n in kept if widths[numbers[n] - 1] < len(header)]):
+        log.warning(
+            "%s: %d row(s), from row %d on, have fewer cells than the header. The last ones are "
+            "taken as empty.",
+            path,
+            len(short),
+            short[0],
+        )
     names = tuple(map(tidy, header))
     return Sheet(path, names, [rows[n] for n in kept], [numbers[n] for n in kept], separator)
 
@@ -137,15 +147,28 @@ def collect(path: Path, raw: Iterable[list[str]]) -> tuple[list[Row], list[int]]
     return rows, numbers
 
 
+def _noting_widths(raw: Iterable[list[str]], widths: list[int]) -> Iterable[list[str]]:
+    for cells in raw:
+        widths.append(len(cells))
+        yield cells
+
+
 def _header_position(rows: list[Row], is_header: Callable[[Row], bool]) -> int:
     filled = [sum(map(bool, row)) for row in rows]
     usual = statistics.median_high([count for count in filled if count > 1] or [1])
-    for position, row in enumerate(rows):
-        if is_header(row) and filled[position] >= max(usual / 2, min(usual, 2)):
-            return position
     # pandas and R leave their row numbers without a name.
     counts = [count + (count > 1 and not row[0]) for count, row in zip(filled, rows, strict=True)]
-    return next(position for position, count in enumerate(counts) if count >= usual)
+    first_full = next(position for position, count in enumerate(counts) if count >= usual)
+    for position, row in enumerate(rows):
+        is_wide = filled[position] >= max(usual / 2, min(usual, 2))
+        # Further down, a row with a number is data, even if a cell reads 'ID' or 'class'.
+        if is_wide and is_header(row) and (position <= first_full or not _has_number(row)):
+            return position
+    return first_full
+
+
+def _has_number(row: Row) -> bool:
+    return any(cell[-1:].isdigit() and readings(cell) != (None, None) for cell in row)
 
 
 def _too_large(path: Path, limit: str) -> InputError:

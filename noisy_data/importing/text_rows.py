@@ -40,9 +40,9 @@ def decode(path: Path, content: bytes, encoding: str | None) -> str:
         raise InputError(
             f"Cannot read {path} as text: {error}. Save it as CSV in UTF-8, or pass --encoding."
         ) from error
-    if "\0" in text:
+    if "\0" in text.partition("\n")[0]:
         raise InputError(f"{path} is not text. Save it as CSV or xlsx.")
-    return text.rstrip("\x1a")  # DOS's end of file
+    return text.replace("\0", "").rstrip("\x1a")  # fixed-width padding, and DOS's end of file
 
 
 def split_rows(path: Path, text: str) -> tuple[str, Iterator[list[str]]]:

@@ -1,0 +1,88 @@
+"""Any labelled source of a user's, as checked samples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from noisy_data.dataset import IMAGES, Task
+from noisy_data.errors import InputError
+from noisy_data.importing.classes import check_labels, mention_look_alikes, read_classes
+from noisy_data.importing.feature_table import list_table
+from noisy_data.importing.forms import Form, check_like, form_of, target_like
+from noisy_data.importing.image_sources import list_class_folders, list_labelled_images
+from noisy_data.importing.listing import Listing, quoted
+from noisy_data.importing.npz import TEST, TRAIN, Arrays, list_arrays
+from noisy_data.importing.reading import Reading
+from noisy_data.importing.spelling import distinct_names, positions_in
+from noisy_data.importing.spool import Target
+from noisy_data.names import tidy
+from noisy_data.shard import Part
+
+
+@dataclass(frozen=True)
+class Labelled:
+    task: Task  # its statistics are not yet those of a training part
+    part: Part
+    groups: Sequence[str] | None = None
+
+
+def read_labelled(
+    path: Path, reading: Reading, out: Path, group: str | None = None, like: Task | None = None
+) -> Labelled:
+    """`group` is a column that names each sample's client. Test data is read `like` a task."""
+    fixed = read_classes(reading.classes, reading.encoding) if reading.classes else ()
+    listing = _list(path, reading, out, fixed, group, like)
+    check_labels(listing, fixed)
+    for row, value in enumerate(listing.groups or ()):
+        if not tidy(value):
+            listing.faults.add(row, f"no {quoted(group or '')}")
+    loaded = listing.load()
+    if like is not None:
+        check_like(path, like, is_table=bool(loaded.columns))
+
+    good = listing.faults.good
+    labels = [listing.labels[row] for row in good]
+    classes = fixed or distinct_names(labels)
+    if not fixed:
+        mention_look_alikes(classes)
+    if loaded.columns:
+        task = Task.of_table(classes, loaded.columns, bool(fixed))
+    else:
+        _, height, width, channels = loaded.inputs.shape
+        task = Task(
+            dataset=IMAGES,
+            classes=classes,
+            shape=(height, width, channels),
+            mean=(0.0,),
+            std=(1.0,),
+            fixed_classes=bool(fixed),
+        )
+    names = [listing.names[row] for row in good]
+    groups = None if listing.groups is None else [listing.groups[row] for row in good]
+    return Labelled(task, Part(loaded.inputs, positions_in(classes, labels), good, names), groups)
+
+
+def _list(
+    path: Path,
+    reading: Reading,
+    out: Path,
+    fixed: Sequence[str],
+    group: str | None,
+    like: Task | None,
+) -> Listing:
+    form, columns = form_of(path), like.columns if like else ()
+    target = target_like(like, out) if like else Target(reading.size, reading.depth, out)
+    if form is Form.ARRAYS:
+        arrays = Arrays(path, TEST if like else TRAIN)
+        return list_arrays(arrays, reading, target, fixed, group, columns)
+    if like is not None:
+        check_like(path, like, is_table=form is Form.TABLE)
+    if form is Form.TABLE:
+        return list_table(path, reading, group, columns)
+    if form is Form.IMAGE:
+        raise InputError(f"{path} is a single image. Pass the folder that holds them all.")
+    if reading.labels is not None:
+        return list_labelled_images(path, reading.labels, reading, target, group)
+    if group is not None:
+        raise InputError(f"--partition column={group} needs a table. Pass one as --labels.")
+    return list_class_folders(path, reading, target, fixed or (like.classes if like else ()))

@@ -1,0 +1,111 @@
+"""From a user's files to a data set that a scene can be built from."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from noisy_data.columns import NUMBER, Values
+from noisy_data.dataset import Dataset, Ints, Origins, Task
+from noisy_data.errors import InputError
+from noisy_data.importing.classes import relabelled
+from noisy_data.importing.forms import Form, form_of
+from noisy_data.importing.labelled import Labelled, read_labelled
+from noisy_data.importing.npz import Arrays
+from noisy_data.importing.reading import Reading
+from noisy_data.importing.spelling import distinct_names, positions_in
+from noisy_data.importing.splitting import others, set_aside
+from noisy_data.recipe import Recipe
+from noisy_data.shard import Part
+
+TEST_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Testing:
+    """Where the test part comes from."""
+
+    path: Path | None = None
+    labels: Path | None = None
+    share: float | None = None
+
+
+def read_dataset(
+    path: Path, reading: Reading, testing: Testing, recipe: Recipe, out: Path
+) -> Dataset:
+    """The labels as given count as the truth, and those of the test part stay as they are."""
+    test = _test_source(path, reading, testing)
+    source = read_labelled(path, reading, out, recipe.partition.column or None)
+    task, train, groups = source.task, source.part, source.groups
+    if test is None:
+        rows = _test_rows(source, testing.share or TEST_SHARE, recipe.seed)
+        if not len(rows):
+            raise InputError(f"{path} has too few samples to set a test part aside. Pass --test.")
+        kept = others(train, rows)
+        train, tested = train.take(kept), train.take(rows)
+        groups = None if groups is None else [groups[row] for row in kept]
+    else:
+        flags = replace(reading, labels=testing.labels)
+        if testing.labels is None and form_of(test) is Form.FOLDER:  # the table's flags are PATH's
+            flags = Reading(classes=reading.classes, skip_bad=reading.skip_bad)
+        other = read_labelled(test, flags, out, like=task)
+        task, train, tested = _joined(source, other)
+    return Dataset(
+        task,
+        train.inputs,
+        train.labels,
+        tested.inputs,
+        tested.labels,
+        origins=(Origins(train.ids, train.names), Origins(tested.ids, tested.names)),
+        groups=groups,
+    )
+
+
+def _test_source(path: Path, reading: Reading, testing: Testing) -> Path | None:
+    test, labels, share = testing.path, testing.labels, testing.share
+    if share is not None and (test or labels):
+        raise InputError("--test-share sets a test part aside, and --test names one. Pass one.")
+    if share is not None and not 0 < share < 1:
+        raise InputError(f"--test-share must be above 0 and below 1, but got {share}.")
+    holds_both = form_of(path) is Form.ARRAYS and Arrays(path).has_test_part
+    if test is None:
+        test = path if labels or (holds_both and share is None) else None
+    if test is not None:
+        form_of(test)  # a wrong path is refused before the slow part
+        tables = {table and table.resolve() for table in (labels, reading.labels)}
+        if test.resolve() == path.resolve() and len(tables) == 1 and not holds_both:
+            raise InputError("The test data is the training data. Pass other data, or none.")
+    return test
+
+
+def _test_rows(source: Labelled, share: float, seed: int) -> Ints:
+    if source.groups is None:
+        return set_aside(source.part, share, seed, [source.part.labels])
+    groups = positions_in(distinct_names(source.groups), source.groups)
+    rows = set_aside(source.part, share, seed, [source.part.labels, groups])
+    return rows[np.isin(groups[rows], np.delete(groups, rows))]  # no client may end up empty
+
+
+def _joined(train: Labelled, test: Labelled) -> tuple[Task, Part, Part]:
+    """Put both parts under one class list, and the test rows under the training categories."""
+    own, theirs = train.task.classes, test.task.classes
+    new = [name for name, at in zip(theirs, positions_in(own, theirs), strict=True) if at < 0]
+    if len(new) == len(theirs):
+        raise InputError("The test data has none of the training data's classes. Check --test.")
+    classes = distinct_names([*own, *new]) if new else own
+    inputs = _recoded(test, train.task) if train.task.columns else test.part.inputs
+    return (
+        train.task.model_copy(update={"classes": classes}),
+        replace(train.part, labels=relabelled(train.part.labels, own, classes)),
+        replace(test.part, inputs=inputs, labels=relabelled(test.part.labels, theirs, classes)),
+    )
+
+
+def _recoded(test: Labelled, task: Task) -> Values:
+    values = np.array(test.part.inputs, np.float64)
+    for place, (theirs, ours) in enumerate(zip(test.task.columns, task.columns, strict=True)):
+        if ours.kind != NUMBER:  # a category that training lacks reads as an empty cell
+            positions = np.append(positions_in(ours.categories, theirs.categories), -1)
+            moved = positions[np.nan_to_num(values[:, place], nan=-1).astype(int)]
+            values[:, place] = np.where(moved < 0, np.nan, moved)
+    return values

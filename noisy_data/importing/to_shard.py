@@ -1,0 +1,131 @@
+"""From a user's files, or from a shard and its corrections, to a shard."""
+
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from noisy_data.dataset import Task
+from noisy_data.errors import InputError, raise_all
+from noisy_data.files import check_free_space, check_replaceable, staged_folder
+from noisy_data.importing.classes import read_classes, relabelled
+from noisy_data.importing.corrections import Corrections
+from noisy_data.importing.labelled import read_labelled
+from noisy_data.importing.listing import log, some
+from noisy_data.importing.moments import measured
+from noisy_data.importing.reading import Reading
+from noisy_data.importing.splitting import others, set_aside
+from noisy_data.recipe import draw_problems
+from noisy_data.scene import SceneManifest
+from noisy_data.shard import (
+    HOLDOUT,
+    IDS,
+    INPUTS,
+    LABELS,
+    NAMES,
+    Part,
+    Shard,
+    ShardManifest,
+    open_shard,
+    write_shard,
+)
+
+SHARD_ENTRY = re.compile("|".join([INPUTS, LABELS, IDS, NAMES, HOLDOUT, ShardManifest.FILE]))
+
+
+def import_shard(
+    path: Path,
+    out: Path,
+    reading: Reading,
+    *,
+    holdout: float = 0.0,
+    seed: int = 1,
+    corrections: Path | None = None,
+    force: bool = False,
+) -> None:
+    raise_all(draw_problems(seed, holdout))
+    is_shard, out = _is_shard(path), out.resolve()
+    is_in_place = is_shard and path.resolve() == out
+    sources = [None if is_in_place else path, reading.labels, reading.classes, corrections]
+    _check_out(out, force, sources)
+    reviewed = None if corrections is None else Corrections(corrections, reading)
+
+    if is_shard:
+        if holdout or not (reviewed or reading.classes):
+            raise InputError(
+                f"{path} is a shard already. It can take --corrections or --classes; for another "
+                "--holdout, import its source again."
+            )
+        reading.allow_only("classes", "encoding", "skip_bad", source=f"{path}, a shard")
+        task, own, aside = _reopened(open_shard(path), reading)
+    else:
+        task, own, aside = _read(path, reading, out, holdout, seed)
+    if reviewed is not None:
+        before = task
+        task, own = reviewed.apply(task, own, own.names or [str(row) for row in own.ids])
+        aside = aside and _under(aside, before, task)
+
+    parts = [part for part in (own, aside) if part]
+    cell_bytes = 8 if task.columns else 1
+    check_free_space(out, sum(cell_bytes * math.prod(part.inputs.shape) for part in parts))
+    with staged_folder(out) as folder:
+        write_shard(folder, task, own, aside, name=out.name)
+        _check_out(out, force, sources)  # an import can take minutes
+    _summarise(out, task, own, aside)
+
+
+def _is_shard(path: Path) -> bool:
+    try:
+        return (path / ShardManifest.FILE).exists()
+    except OSError:
+        return False  # reading it will say why
+
+
+def _check_out(out: Path, force: bool, sources: list[Path | None]) -> None:
+    check_replaceable(out, ShardManifest.FILE, SHARD_ENTRY, "shard", force, sources)
+    for kind in (ShardManifest, SceneManifest):
+        if (out.parent / kind.FILE).exists():
+            raise InputError(
+                f"{out} lies in a {kind.KIND}, which it could break. Choose another --out."
+            )
+
+
+def _read(
+    path: Path, reading: Reading, out: Path, holdout: float, seed: int
+) -> tuple[Task, Part, Part | None]:
+    source = read_labelled(path, reading, out)
+    own, aside = source.part, None
+    # Drawn without a look at the labels, so that correcting one moves no sample.
+    if holdout and len(held := set_aside(own, holdout, seed)):
+        own, aside = own.take(others(own, held)), own.take(held)
+    return measured(source.task, own.inputs), own, aside
+
+
+def _reopened(shard: Shard, reading: Reading) -> tuple[Task, Part, Part | None]:
+    before = task = shard.manifest.task
+    if reading.classes is not None:
+        classes = read_classes(reading.classes, reading.encoding)
+        task = task.model_copy(update={"classes": classes, "fixed_classes": True})
+
+    def part_of(stored: Shard) -> Part:
+        names = stored.names if NAMES in stored.manifest.files else None
+        return _under(Part(stored.inputs, stored.labels, stored.ids, names), before, task)
+
+    held = shard.holdout()
+    return task, part_of(shard), part_of(held) if held else None
+
+
+def _under(part: Part, old: Task, new: Task) -> Part:
+    return replace(part, labels=relabelled(part.labels, old.classes, new.classes))
+
+
+def _summarise(out: Path, task: Task, own: Part, aside: Part | None) -> None:
+    for kind, title in (("number", "Numbers"), ("category", "Categories")):
+        if names := [column.name for column in task.columns if column.kind == kind]:
+            log.info("%s: %s.", title, some(names, 20))
+    log.info("Classes: %s.", some(task.classes, 20))
+    height, width, channels = task.shape
+    images = f"{'grey' if channels == 1 else 'RGB'} images of {width} x {height}"
+    held = f", and {len(aside.labels):,} more held out" if aside else ""
+    what = "rows" if task.columns else images
+    log.info("Imported %s %s into %s%s.", f"{len(own.labels):,}", what, out, held)

@@ -32,9 +32,10 @@ class Corrections:
         purpose = "to correct by; --corrections takes the file that `fedsift audit` wrote"
         self._indices = sheet.cells(sheet.require("index", purpose))
         self._labels = _texts(sheet, sheet.require("label", purpose))
-        self._samples = _texts(sheet, sheet.require("sample", purpose))
-        suggested = sheet.find("suggested")
-        self._suggested = [] if suggested is None else _texts(sheet, suggested)
+        self._samples = _texts(sheet, sheet.find("sample"))
+        self._suggested = _texts(sheet, sheet.find("suggested"))
+        if not any(self._samples):
+            log.warning("Without a 'sample' column, nothing shows that %s is this shard's.", path)
 
     def apply(self, task: Task, part: Part, names: Sequence[str]) -> tuple[Task, Part]:
         """A class that the audit suggested may be new to this shard: other clients hold it."""
@@ -77,7 +78,7 @@ class Corrections:
             where = f"{faults.where(row)}: index {index}"
             if index >= len(names):
                 strangers.append(f"{where} is past the shard's {len(names):,} samples")
-            elif not could_become(names[index], sample):
+            elif sample and not could_become(names[index], sample):
                 strangers.append(f"{where} is {quoted(names[index])}, not {quoted(sample)}")
         if strangers:
             heading = (
@@ -98,7 +99,9 @@ class Corrections:
             )
 
 
-def _texts(sheet: Sheet, column: int) -> list[str]:
+def _texts(sheet: Sheet, column: int | None) -> list[str]:
+    if column is None:
+        return [""] * len(sheet.rows)
     return [from_text(cell) for cell in sheet.cells(column)]
 
 

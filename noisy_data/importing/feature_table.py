@@ -24,8 +24,8 @@ def list_table(
     sheet = read_sheet(path, reading, header_names(reading))
     label = label_column(sheet, reading)
     client = None if group is None else sheet.require(group, "for --partition")
-    ignored = [] if like else _named(sheet, reading.ignore, "--ignore")
-    categorical = [] if like else _named(sheet, reading.categorical, "--categorical")
+    ignored = _named(sheet, reading.ignore, "--ignore", may_lack=bool(like))
+    categorical = _named(sheet, reading.categorical, "--categorical", may_lack=bool(like))
     kinds = _kinds_of(sheet, like)
     taken = {label, client, *ignored, *kinds}
     free = [place for place in range(len(sheet.header)) if place not in taken]
@@ -60,12 +60,13 @@ def _listing(
     return Listing(names, faults, lambda: read_features(sheet, kinds, reading.decimal, faults))
 
 
-def _named(sheet: Sheet, entries: Sequence[str], flag: str) -> list[int]:
+def _named(sheet: Sheet, entries: Sequence[str], flag: str, may_lack: bool) -> list[int]:
     """An entry is one column's name, or several with commas between them."""
     return [
         sheet.require(name, f"for {flag}")
         for entry in entries
         for name in ([entry] if sheet.find(entry) is not None else entry.split(","))
+        if not may_lack or sheet.find(name) is not None
     ]
 
 

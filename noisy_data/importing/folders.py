@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 
 from noisy_data.errors import InputError
-from noisy_data.importing.spelling import natural
 from noisy_data.names import name_key
 from noisy_data.scene import SceneManifest
 from noisy_data.shard import ShardManifest
@@ -42,7 +42,7 @@ def shown(file: str) -> str:
 
 
 def find_files(root: Path) -> tuple[list[str], list[str]]:
-    """The images and the other files, at any depth, as sorted paths from `root`."""
+    """The images and the other files, at any depth, as paths from `root`."""
     images: list[str] = []
     others: list[str] = []
     try:
@@ -54,7 +54,6 @@ def find_files(root: Path) -> tuple[list[str], list[str]]:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check it.") from error
     if not images:
         raise InputError(f"{root} holds no images (JPEG, PNG, TIFF, BMP, GIF or WebP). Check it.")
-    images.sort(key=lambda file: natural(shown(file)))
     return images, sorted(others)
 
 
@@ -70,20 +69,21 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
             if entry.is_dir():
                 yield from _walk(Path(entry), f"{prefix}{entry.name}/", (*above, real))
             elif entry.is_file() or not Path(entry).exists():  # a broken link is a missing file
-                yield prefix + entry.name
+                yield sys.intern(prefix + entry.name)  # as a table's cells are
 
 
 class FileFinder:
     """Finds only files inside the folder, whatever path a table gives."""
 
     def __init__(self, root: Path, files: Sequence[str]) -> None:
-        self._files = {file: file for file in files}
+        self._files = dict.fromkeys(files)
         self._roots = [_parts(str(path)) for path in (root.absolute(), root.resolve())]
 
     def __call__(self, cell: str) -> list[str]:
         """The files that fit best: none, one, or several if the cell is ambiguous."""
-        if file := self._files.get(cell) or self._files.get(cell.replace("\\", "/")):
-            return [file]
+        for file in (cell, cell.replace("\\", "/")):
+            if file in self._files:
+                return [file]
         parts, suffix = _parts(IMAGE_SUFFIX.sub("", cell)), _suffix(cell)
         for start in range(len(parts)):
             is_above = any(root[-start:] == parts[:start] for root in self._roots)
@@ -102,7 +102,7 @@ class FileFinder:
     def _by_tail(self) -> dict[str, list[str]]:
         """Without suffix, case, and the leading zeros that a spreadsheet takes from an id."""
         index = defaultdict(list)
-        for file in self._files:
+        for file in sorted(self._files):
             parts = LEADING_ZEROS.sub("", _stem(file)).split("/")
             for start in range(len(parts)):
                 index["/".join(parts[start:])].append(file)

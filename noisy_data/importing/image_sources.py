@@ -1,5 +1,6 @@
 """Image files: in a subfolder for each class, beside a table of labels, or without labels."""
 
+from array import array
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from noisy_data.importing.pixels import read_image, upright_size
 from noisy_data.importing.reading import IMAGE_FLAGS, TABLE_FLAGS, Reading
 from noisy_data.importing.roles import FILE_NAMES, header_names, label_column
 from noisy_data.importing.sheet import TABLE_SUFFIXES, Sheet, read_sheet
+from noisy_data.importing.spelling import natural
 from noisy_data.importing.spool import Pictures, Target, load_images
 from noisy_data.names import name_key
 
@@ -26,7 +28,7 @@ def list_unlabelled_images(path: Path, target: Target, skip_bad: bool) -> Listin
 def list_class_folders(
     root: Path, reading: Reading, target: Target, classes: Collection[str]
 ) -> Listing:
-    files, others = find_files(root)
+    files, others = _sorted_files(root)
     tops = sorted({file.partition("/")[0] for file in files if "/" in file})
     tables = [file for file in others if file.lower().endswith(TABLE_SUFFIXES)]
     by_table = "pass a table of labels as --labels" + f", such as {some(tables)}" * bool(tables)
@@ -76,8 +78,7 @@ def list_labelled_images(
             faults.add(row, f"{quoted(cell)} is missing from {root}" if cell else "no file name")
         elif len(fits) > 1:
             faults.add(row, f"{quoted(cell)} may be {some(fits)}", "Give such a file's full path.")
-    listed = set(files)
-    if unlisted := [shown(file) for file in present if file not in listed]:
+    if unlisted := sorted(map(shown, set(present).difference(files))):
         count = f"{len(unlisted):,} image(s) in {root}"
         log.warning("%s have no row in %s, and are not read: %s.", count, table, some(unlisted))
     _leave_out_repeats(files, labels, faults)
@@ -85,8 +86,13 @@ def list_labelled_images(
     return replace(_listing(root, files, target, faults, named=True), labels=labels, groups=groups)
 
 
-def _images_in(root: Path) -> list[str]:
+def _sorted_files(root: Path) -> tuple[list[str], list[str]]:
     files, others = find_files(root)
+    return sorted(files, key=lambda file: natural(shown(file))), others
+
+
+def _images_in(root: Path) -> list[str]:
+    files, others = _sorted_files(root)
     _mention_others(root, others)
     return files
 
@@ -112,7 +118,9 @@ def _listing(
     )
 
     def load() -> Loaded:
-        return load_images(pictures, [n for n, file in enumerate(files) if file], target, faults)
+        return load_images(
+            pictures, array("q", (n for n, file in enumerate(files) if file)), target, faults
+        )
 
     return Listing(names, faults, load)
 

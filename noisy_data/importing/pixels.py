@@ -1,8 +1,8 @@
 """One image of any common kind, as upright 8-bit pixels of a given size."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from noisy_data.dataset import Images
 from noisy_data.image_files import FORMATS, UnreadableImageError
 
-MAX_PIXELS = 80_000_000
+MAX_PIXELS, MAX_BYTES = 80_000_000, 2**30
 TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels"
 READABLE = (*FORMATS, "TIFF")
 SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
@@ -18,13 +18,16 @@ BACKGROUND = "white"  # as a viewer shows transparency
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
+def _opened(path: str) -> Iterator[Image.Image]:
     try:
         # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
-        with Path(path).open("rb") as file, Image.open(file, formats=READABLE) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise UnreadableImageError(TOO_LARGE)
-            yield image
+        with open(path, "rb") as file:  # noqa: PTH123 - a Path for each file costs time and memory
+            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                raise UnreadableImageError(f"is over the limit of {MAX_BYTES // 2**20:,} MiB")
+            with Image.open(file, formats=READABLE) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise UnreadableImageError(TOO_LARGE)
+                yield image
     except UnreadableImageError:
         raise
     except Image.DecompressionBombError as error:
@@ -38,7 +41,7 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
         ) from error
 
 
-def upright_size(path: str | Path) -> tuple[int, int] | None:
+def upright_size(path: str) -> tuple[int, int] | None:
     """Height and width, or None for a bad file."""
     try:
         with _opened(path) as image:
@@ -50,7 +53,7 @@ def upright_size(path: str | Path) -> tuple[int, int] | None:
         return None
 
 
-def read_image(path: str | Path, shape: tuple[int, int, int]) -> Images:
+def read_image(path: str, shape: tuple[int, int, int]) -> Images:
     with _opened(path) as image:
         # A phone's JPEG often carries a preview as a second frame.
         if image.format != "MPO" and getattr(image, "is_animated", False):

@@ -2,7 +2,8 @@
 
 import statistics
 import sys
-from collections.abc import Callable, Collection, Iterable
+from array import array
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,7 +29,7 @@ class Sheet:
     path: Path
     header: Row  # "" for a column without a name
     rows: list[Row]  # without their empty cells at the end
-    numbers: list[int]  # as a spreadsheet counts them
+    numbers: Sequence[int]  # as a spreadsheet counts them
     separator: str  # "" in an xlsx file
 
     def cells(self, column: int) -> list[str]:
@@ -113,7 +114,7 @@ def read_sheet(
     header, body = rows[start], range(start, len(rows))
     if not is_header(header) and is_data(header):
         header = tuple(f"column {n}" if cell else "" for n, cell in enumerate(header, start=1))
-    kept = [row for row in body if rows[row] != header]  # joined files repeat it
+    kept = array("q", (row for row in body if rows[row] != header))  # joined files repeat it
     if not kept:
         raise InputError(f"{path} has a header and no rows under it. Check the path.")
     if len(header) * len(kept) > MAX_CELLS:
@@ -127,12 +128,13 @@ def read_sheet(
             short[0],
         )
     names = tuple(map(tidy, header))
-    return Sheet(path, names, [rows[n] for n in kept], [numbers[n] for n in kept], separator)
+    places = array("q", (numbers[n] for n in kept))
+    return Sheet(path, names, [rows[n] for n in kept], places, separator)
 
 
-def collect(path: Path, raw: Iterable[list[str]]) -> tuple[list[Row], list[int]]:
+def collect(path: Path, raw: Iterable[list[str]]) -> tuple[list[Row], Sequence[int]]:
     """The rows that hold anything, and their numbers. Equal cells share their memory."""
-    rows, numbers, count = [], [], 0
+    rows, numbers, count = [], array("q"), 0
     for number, cells in enumerate(raw, start=1):
         count += len(cells)
         if number > MAX_ROWS or len(cells) > MAX_COLUMNS or count > MAX_CELLS:

@@ -30,12 +30,14 @@ def decode(path: Path, content: bytes, encoding: str | None) -> str:
         marked = marked or ("utf-16-le" if content[0] else "utf-16-be")
     try:
         try:
-            text = content.decode(marked or encoding or "utf-8")
+            # What is valid UTF-8 is that: --encoding may be meant for another file.
+            text = content.decode(marked or (encoding if content.isascii() else None) or "utf-8")
         except UnicodeDecodeError:
-            if marked or encoding or b"\0" in content:
+            if marked:
                 raise
-            text = content.decode("cp1252")
-            log.info("%s is not UTF-8, and is read as Windows-1252 (see --encoding).", path)
+            text = content.decode(encoding or "cp1252")
+            if not encoding:
+                log.info("%s is not UTF-8, and is read as Windows-1252 (see --encoding).", path)
     except UnicodeError as error:
         raise InputError(
             f"Cannot read {path} as text: {error}. Save it as CSV in UTF-8, or pass --encoding."

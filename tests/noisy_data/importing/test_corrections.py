@@ -75,6 +75,13 @@ def test_an_unedited_file_says_which_column_to_edit(shard, imported, tmp_path, c
     assert "the 'label' column is the one to edit" in caplog.text
 
 
+def test_index_and_label_are_enough(shard, imported, tmp_path, caplog):
+    file = write(tmp_path / "a.csv", "index,label\n" + "".join(f"{n},dog\n" for n in range(9)))
+
+    assert label_names(imported(shard.folder, corrections=file)) == ["dog"] * 9
+    assert "Without a 'sample' column" in caplog.text
+
+
 def test_the_file_of_another_shard_is_refused(source, shard, refused, tmp_path):
     file = saved(tmp_path / "audit.csv", audit_rows(shard))
 

@@ -162,6 +162,7 @@ def test_all_faults_are_listed_with_their_rows(imported, refused, tmp_path, capl
     write_images(tmp_path, ["outside.png"])
     write(root / "text.png", "no image")
     (root / "cut.png").write_bytes((root / "good.png").read_bytes()[:100])
+    os.truncate(write(root / "heavy.png", ""), 2**31)
     huge_png(root / "large.png", 10_000)
     huge_png(root / "vast.png", 100_000)
     save(root / "stack.tif", GREY, save_all=True, append_images=[Image.fromarray(GREY)])
@@ -177,6 +178,7 @@ def test_all_faults_are_listed_with_their_rows(imported, refused, tmp_path, capl
         "same.png,x": "'same.png' may be 'a/same.png', 'b/same.png'",
         "text.png,x": "'text.png' is not a JPEG",
         "cut.png,x": "'cut.png' is corrupt",
+        "heavy.png,x": "'heavy.png' is over the limit of 1,024 MiB",
         "large.png,x": "'large.png' is over the limit of 80 megapixels",
         "vast.png,x": "'vast.png' is over the limit of 80 megapixels",
         "stack.tif,x": "'stack.tif' has several pages",

@@ -177,6 +177,7 @@ def test_a_cell_that_reads_like_a_heading_is_data(imported, tmp_path):
 def test_flags_name_columns(imported, refused, tmp_path):
     path = write(tmp_path / "t.csv", "code,zip,a,b,c,Dx\nk,02,1,2,3,ř\n", "cp1250")
     flags = {"label_column": "dx", "id_column": "code", "encoding": "cp1250"}
+    flags["classes"] = write(tmp_path / "classes.txt", "ř", "utf-8")
 
     shard = imported(path, ignore=["a,b"], categorical="zip", **flags)
 

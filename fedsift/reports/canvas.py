@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from matplotlib import font_manager, style
 from matplotlib.figure import Figure
+from matplotlib.textpath import text_to_path
 
 FORMATS = ("png", "pdf")
 DPI = 150
@@ -55,10 +56,19 @@ def can_draw(text: str) -> bool:
     return all(letter.isprintable() and ord(letter) in _glyphs() for letter in text)
 
 
-def wrapped(text: str, width: int) -> str:
+def wrapped(text: str, inches: float) -> str:
     """A letter that the font lacks is spelt as its code, where it would be an empty box."""
     spelt = "".join(letter if can_draw(letter) else ascii(letter)[1:-1] for letter in text)
-    return textwrap.fill(spelt, width, break_on_hyphens=False)
+    letters, filled = len(spelt), spelt
+    while letters > 1 and (width := inches_of(filled)) > inches:
+        letters = max(1, min(letters - 1, int(max(map(len, filled.splitlines())) * inches / width)))
+        filled = textwrap.fill(spelt, letters, break_on_hyphens=False)
+    return filled
+
+
+def inches_of(text: str) -> float:
+    font, measure = font_manager.FontProperties(), text_to_path.get_text_width_height_descent
+    return max(measure(line, font, ismath=False)[0] for line in text.split("\n")) / 72
 
 
 @cache

@@ -6,21 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedsift.reports.arrangement import Line
 from fedsift.reports.canvas import Chart
 from fedsift.reports.derived import CLEAN, drop_ratios, level_of, noise_curves
 from fedsift.reports.material import SceneFacts
-from fedsift.reports.panels import Axis, Line, line_charts
+from fedsift.reports.panels import Axis, line_charts
 from fedsift.reports.paper import Comparison
 from fedsift.reports.pooling import Pool, Section
 
 ROUND, ACCURACY = Axis("Round", is_whole=True), Axis("Accuracy (%)")
-RATIO = Axis("Nominal noise ratio")
+RATIO = Axis("Nominal noise ratio", shows_zero=True)
 COSTS = {
     "samples": Axis("Samples trained on", unit=""),
     "bytes": Axis("Bytes sent, both ways", unit="B"),
     "seconds": Axis("Seconds"),
 }
-WIDE = 20  # values that are this many times apart get a logarithmic axis
+WIDE = 10  # totals that are this many times apart get a logarithmic axis
 
 
 def by_round(section: Section, paper: Mapping[Pool, Comparison]) -> Iterator[Chart]:
@@ -53,7 +54,7 @@ def by_cost(section: Section) -> Iterator[Chart]:
 def update_norms(section: Section) -> Iterator[Chart]:
     lines = [_curve(pool, "update_norm") for pool in section.pools]
     norms = [norm for line in lines for norm in line.y]
-    y = Axis("Update norm", is_log=max(norms) > WIDE * min(norms) > 0)
+    y = Axis("Update norm", is_log=max(norms) > WIDE**2 * min(norms) > 0)
     if y.is_log:  # a band may reach below zero
         lines = [replace(line, deviation=None) for line in lines]
     caption = (

@@ -53,6 +53,7 @@ class _Finder:
         self._scene_folders: list[Path] = []
 
     def add(self, path: Path) -> None:
+        scenes = len(self._scene_folders)
         try:
             if not path.is_dir():
                 cause = "is a file" if path.exists() else "does not exist"
@@ -60,9 +61,8 @@ class _Finder:
             folders = list(self._walk(path, set()))
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-        if not folders:
-            hint = "Pass the folder of a run or a sweep; for a scene, use `fedsift inspect --plot`."
-            raise InputError(f"{path} holds no run. {hint}")
+        if not folders and len(self._scene_folders) == scenes:
+            raise InputError(f"{path} holds no run. Pass the folder of a run or a sweep.")
         for folder in folders:
             name = str(Path(path.resolve().name) / folder.relative_to(path))
             try:
@@ -77,6 +77,8 @@ class _Finder:
 
     def finish(self) -> Findings:
         found = self._found
+        if not self._seen and not found.gaps:
+            raise InputError("These are scenes, not runs. To draw one: `fedsift inspect --plot`.")
         if not found.runs and not found.scenes:
             reasons = "".join(f"\n  - {': '.join(filter(None, gap))}" for gap in found.gaps[:10])
             raise InputError(f"No run has finished a round, so there is nothing to show.{reasons}")
@@ -87,7 +89,8 @@ class _Finder:
             with suppress(InputError, OSError):
                 if (checksum := SceneManifest.read(folder).checksum) in wanted:
                     known = found.scenes.get(checksum)
-                    found.scenes[checksum] = SceneFacts.read(folder, known and known.inspection)
+                    inspection = known.inspection if known else None
+                    found.scenes[checksum] = SceneFacts.read(folder, inspection)
                     wanted.remove(checksum)
         found.runs = [
             replace(run, scene=found.scenes.get(run.config.scene_checksum)) for run in found.runs

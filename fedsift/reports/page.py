@@ -21,6 +21,7 @@ from fedsift.reports.sheets import sheets_of
 from fedsift.reports.tables import Table, tables_of
 
 MOST_SCENES = 20  # the benchmark's basic settings
+MOST_NOTES = 12
 PIXELS_AN_INCH = 96
 
 
@@ -122,5 +123,8 @@ def _one_for_each_recipe(scenes: Sequence[SceneFacts]) -> list[SceneFacts]:
 
 def _scene_charts(scenes: Sequence[SceneFacts]) -> Iterator[Chart]:
     for number, scene in enumerate(scenes[:MOST_SCENES], 1):
-        caption = " ".join([f"Each client of {describe_scene(scene)}.", *scene.inspection.notes])
+        notes = scene.inspection.notes
+        if len(notes) > MOST_NOTES:
+            notes = [*notes[:MOST_NOTES], "The scene has more notes."]
+        caption = " ".join([f"Each client of {describe_scene(scene)}.", *notes])
         yield Chart(f"scene-{number}", caption, scene_figure(scene))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,29 +11,23 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from fedsift.reports.canvas import COLOURS, FAINT, INK, Chart, wrapped
-from fedsift.reports.pooling import TRAINING, rank
+from fedsift.reports.arrangement import (
+    FEW_LINES,
+    Key,
+    Line,
+    columns_for,
+    key_of,
+    keys_of,
+    within_a_panel,
+)
+from fedsift.reports.canvas import COLOURS, FAINT, INK, Chart, inches_of, wrapped
 
 MARKERS = "os^DvPX*"
-DASHES = ("-", "--", "-.", ":")
-MOST_CROSSED = 6  # lines in a panel that mixes scenes; otherwise, one for each colour
-FEW_LINES, FEW_PANELS = 4, 12
-MOST_COLUMNS, MOST_PANELS, MOST_MARKERS = 4, 16, 10
+DASHES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)))
+DOTTED = (0, (1, 3))
+MOST_PANELS, MOST_MARKERS = 16, 8
 WIDTHS = {1: 6.0, 2: 10.0, 3: 12.0, 4: 12.0}  # inches, by the number of columns
-LETTERS_AN_INCH, LINE_INCHES = 12.5, 0.2
-
-Key = tuple[str, ...]
-Numbers = Sequence[float]
-
-
-@dataclass(frozen=True)
-class Line:
-    labels: dict[str, str]  # by facet
-    x: Numbers
-    y: Numbers
-    deviation: Numbers | None = None
-    level: float | None = None  # the paper's result, drawn as a rule
-    dots: tuple[Numbers, Numbers] | None = None
+LINE_INCHES, KEY_INCHES = 0.2, 0.9  # a line of text; a legend's sample line and gaps
 
 
 @dataclass(frozen=True)
@@ -42,6 +35,7 @@ class Axis:
     title: str
     is_log: bool = False
     is_whole: bool = False
+    shows_zero: bool = False
     unit: str | None = None  # if given, ticks take prefixes such as k and M
 
 
@@ -50,10 +44,12 @@ def line_charts(
 ) -> Iterator[Chart]:
     if not lines:
         return
-    varying = [facet for facet in lines[0].labels if len(_keys(lines, [facet])) > 1]
-    inner = _within_a_panel(lines, varying)
+    varying = [facet for facet in lines[0].labels if len(keys_of(lines, [facet])) > 1]
+    inner = within_a_panel(lines, varying)
     outer = [facet for facet in varying if facet not in inner]
-    panels = _keys(lines, outer)
+    panels = keys_of(lines, outer)
+    if outer and not inner and not scatter:
+        caption += " Grey lines are those of the other panels."
     pages = math.ceil(len(panels) / MOST_PANELS)
     size = math.ceil(len(panels) / pages)
     for page in range(pages):
@@ -65,45 +61,6 @@ def line_charts(
             yield Chart(f"{name}-{page + 1}", f"{caption} Part {page + 1} of {pages}.", figure)
 
 
-def _key(line: Line, facets: Sequence[str]) -> Key:
-    return tuple(line.labels[facet] for facet in facets)
-
-
-def _keys(lines: Sequence[Line], facets: Sequence[str]) -> list[Key]:
-    keys = {_key(line, facets) for line in lines}
-    return sorted(keys, key=lambda key: [*map(rank, facets, key), key])
-
-
-def _within_a_panel(lines: Sequence[Line], varying: list[str]) -> list[str]:
-    """Choose the facets that colours tell apart, so as to need few panels.
-
-    If possible those are how runs trained, so that a method has one colour in every figure.
-    """
-    if len(lines) <= FEW_LINES:
-        return varying
-
-    training = set(varying) & set(TRAINING) or set(varying)
-
-    def fits(facets: list[str]) -> bool:
-        is_plain = len(facets) == 1 or set(facets) <= set(TRAINING)
-        return len(_keys(lines, facets)) <= (len(COLOURS) if is_plain else MOST_CROSSED)
-
-    def cost(facets: list[str]) -> tuple[int, bool, int]:
-        panels = _keys(lines, [facet for facet in varying if facet not in facets])
-        return max(len(panels), FEW_PANELS), set(facets) != training, len(panels)
-
-    choices = (list(each) for n in range(len(varying) + 1) for each in combinations(varying, n))
-    return min(filter(fits, choices), key=cost)
-
-
-def _columns(panels: list[Key]) -> int:
-    """A full grid of two facets keeps its columns; anything else fills its rows evenly."""
-    last = len({key[-1:] for key in panels})
-    if 1 < last <= MOST_COLUMNS < len(panels) == last * len({key[:-1] for key in panels}):
-        return MOST_COLUMNS // last * last
-    return math.ceil(len(panels) / math.ceil(len(panels) / MOST_COLUMNS))
-
-
 def _text(key: Key) -> str:
     return ", ".join(filter(None, key)) or "usual settings"
 
@@ -113,14 +70,14 @@ class _Sheet:
         self, lines: Sequence[Line], inner: list[str], outer: list[str], scatter: bool
     ) -> None:
         self._lines, self._inner, self._outer, self._scatter = lines, inner, outer, scatter
-        self._series = _keys(lines, inner)
+        self._series = keys_of(lines, inner)
 
     def draw(self, panels: list[Key], x: Axis, y: Axis) -> Figure:
-        columns = _columns(panels)
+        columns = columns_for(panels)
         rows = math.ceil(len(panels) / columns)
         width = WIDTHS[columns]
-        letters = int((width - 0.8) / columns * LETTERS_AN_INCH)
-        titles = [wrapped(_text(key), letters) if self._outer else "" for key in panels]
+        room = (width - 0.8) / columns - 0.2
+        titles = [wrapped(_text(key), room) if self._outer else "" for key in panels]
         tallest = max(len(title.splitlines()) for title in titles)
         height = rows * ((3.2 if columns < 3 else 2.1) + tallest * LINE_INCHES) + 0.5
         figure = Figure((width, height), layout="constrained")
@@ -148,36 +105,37 @@ class _Sheet:
 
     def _fill(self, axes: Axes, panel: Key) -> None:
         if self._scatter:
-            corner = min(min(line.x) for line in self._lines)
-            axes.axline((corner, corner), slope=1, color=FAINT, linewidth=1, zorder=1)
+            axes.axline((0, 0), slope=1, color=FAINT, linewidth=1, zorder=1)
         for line in self._lines:
-            if _key(line, self._outer) != panel:
+            if key_of(line, self._outer) != panel:
                 if not self._inner and not self._scatter:  # a lone line needs the others
                     axes.plot(line.x, line.y, color=FAINT, linewidth=0.7, zorder=1)
                 continue
-            look = self._look(_key(line, self._inner))
+            look = self._look(key := key_of(line, self._inner))
             step = 1 if self._scatter else math.ceil(len(line.x) / MOST_MARKERS)
-            axes.plot(line.x, line.y, markevery=slice(None, None, -step), zorder=3, **look)
+            marked = sum(divmod(self._series.index(key), step)) % step, step  # lines may coincide
+            axes.plot(line.x, line.y, markevery=marked, zorder=3, **look)
             if line.deviation is not None:
                 low, high = np.subtract(line.y, line.deviation), np.add(line.y, line.deviation)
                 axes.fill_between(line.x, low, high, color=look["color"], alpha=0.15, linewidth=0)
             if line.level is not None:
-                axes.axhline(line.level, color=look["color"], linestyle=(0, (1, 3)), linewidth=1.2)
+                axes.axhline(line.level, color=look["color"], linestyle=DOTTED, linewidth=1.2)
             if line.dots:
-                axes.plot(*line.dots, **look | {"ms": 3.5, "mfc": look["color"], "mew": 0})
+                look |= {"ms": 3.5, "mfc": look["color"], "mew": 0}
+                axes.plot(*line.dots, **look)
 
     def _add_legend(self, figure: Figure, width: float) -> None:
         series = self._series if self._inner else []
         entries = [(Line2D([], [], **self._look(key)), _text(key)) for key in series]
         if any(line.level is not None for line in self._lines):
-            rule = Line2D([], [], color=INK, linestyle=(0, (1, 3)), linewidth=1.2)
+            rule = Line2D([], [], color=INK, linestyle=DOTTED, linewidth=1.2)
             entries.append((rule, "FedNoisy's last 10"))
         if not entries:
             return
-        room = int(width * LETTERS_AN_INCH)
-        texts = [wrapped(text, room - 10) for _, text in entries]
-        longest = max(len(part) for text in texts for part in text.splitlines())
-        rows = math.ceil(len(texts) / max(1, room // (longest + 8)))
+        room = (width if len(entries) <= FEW_LINES else width / 2) - KEY_INCHES
+        texts = [wrapped(text, room) for _, text in entries]
+        widest = max(map(inches_of, texts)) + KEY_INCHES
+        rows = math.ceil(len(texts) / max(1, width // widest))
         legend = figure.legend(
             [handle for handle, _ in entries],
             ["-"] * len(texts),  # a label that starts with _ would be dropped here
@@ -193,9 +151,11 @@ class _Sheet:
 
 def _scale(axes: Axes, x: Axis, y: Axis, x_ticks: int) -> None:
     axes.set(xscale="log" if x.is_log else "linear", yscale="log" if y.is_log else "linear")
+    if x.shows_zero:
+        axes.update_datalim([(0, 0)], updatey=False)
     for axis, wish, ticks in ((axes.xaxis, x, x_ticks), (axes.yaxis, y, 7)):
         if wish.is_log:
-            axis.set_major_locator(LogLocator(numticks=ticks + 1))
+            axis.set_major_locator(LogLocator(numticks=ticks))
             axis.set_minor_formatter(NullFormatter())
         else:
             steps, fewest = [1, 2, 5, 10], 1 if wish.is_whole else 2

@@ -31,7 +31,7 @@ def scene_figure(scene: SceneFacts) -> Figure:
     clients, shares = scene.inspection.clients, scene.wrong_shares
     height = 2.6 + 0.22 * min(len(clients), MOST_TICKS)
     figure = Figure((WIDTH, height), layout="constrained")
-    figure.suptitle(wrapped(describe_scene(scene), 110), fontsize=10)
+    figure.suptitle(wrapped(describe_scene(scene), WIDTH - 1), fontsize="medium")
     ratios = [4, 1, 1] if shares else [4, 1]
     grid = {"width_ratios": ratios, "wspace": 0.05}
     mix, size, *noise = figure.subplots(1, len(ratios), sharey=True, gridspec_kw=grid)
@@ -43,7 +43,7 @@ def scene_figure(scene: SceneFacts) -> Figure:
         if scene.rates and _states_rates(scene):
             nominal, size_pt = 100 * np.array(scene.rates), min(9, 300 / len(clients))
             noise[0].plot(nominal, range(len(clients)), "|", color=INK, ms=size_pt, label="nominal")
-            noise[0].legend(loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0)
+            noise[0].legend(loc="lower center", bbox_to_anchor=(0.5, 1), markerscale=9 / size_pt)
     return figure
 
 

@@ -130,7 +130,9 @@ class _Builder:
     def _caption(self, section: Section, has_bold: bool) -> str:
         traits = [pool.traits for pool in self._pools]
         rounds = {int(each["rounds"]) for each in traits}
-        length = f", {min(rounds)} round{'s' * (min(rounds) > 1)}" if len(rounds) == 1 else ""
+        usual = section.usual.get("rounds")
+        length = f", {usual} round{'s' * (usual != '1')}" if usual else ""
+        length += " unless stated" if usual and rounds != {int(usual)} else ""
         if len(self._seeds) > 1:
             seeds = "Mean ± deviation over the number of seeds in brackets."
         elif self._seeds == {1}:
@@ -141,7 +143,7 @@ class _Builder:
             f"Accuracy (%) on {section.subject()}{length}. {seeds}": True,
             "Last 10 is the mean of the last ten rounds, and Best is the best round.": True,
             "In a run of ten rounds or fewer, Last 10 includes the first.": min(rounds) <= LAST,
-            "Scores on held-out client data count wrong labels as right.": any(
+            "Scores on clients' held-out data use labels that may be wrong.": any(
                 each["scored-on"] != "test" for each in traits
             ),
             f"Bold is the highest for each {self._down[0]}.": has_bold,

@@ -39,7 +39,8 @@ def traits_of(runs: Sequence[Run]) -> list[Traits]:
 
 def _of_scene(run: Run) -> Traits:
     config = run.config
-    traits = {"dataset": config.task.dataset, "scored-on": run.evaluated_on or UNKNOWN}
+    scored_on = run.evaluated_on or ("test" if run.scene else UNKNOWN)
+    traits = {"dataset": config.task.dataset, "scored-on": scored_on}
     if run.scene is None:
         folder = Path(config.settings.get("scene") or "").name
         data = _digest(config.scene_checksum, sorted(config.sizes.items()), config.task)
@@ -87,7 +88,7 @@ def _of_training(run: Run) -> Traits:
 
 def _mark_other_sources(runs: Sequence[Run], every: Sequence[Traits]) -> None:
     """One recipe gives other data from another copy of a data set, such as a JPEG one."""
-    tests, checksums = defaultdict(set), defaultdict(set)
+    tests, checksums = defaultdict[str, set[str]](set), defaultdict[object, set[str]](set)
     known = [(run.scene, traits) for run, traits in zip(runs, every, strict=True) if run.scene]
     for scene, traits in known:
         tests[traits["dataset"]] |= {scene.test} - {""}

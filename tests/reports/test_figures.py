@@ -48,8 +48,19 @@ def test_a_leaderboard_stays_legible(monkeypatch):
 
     assert set(METHODS) <= set(drawn_texts(chart.figure, monkeypatch))
     for axes in chart.figure.axes:
-        for look in ("get_color", "get_marker", "get_linestyle"):
+        for look in ("get_color", "get_marker"):
             assert len({getattr(line, look)() for line in axes.lines}) == 4
+
+
+@pytest.mark.parametrize("count", [8, 9], ids=["in the legend", "as titles"])
+def test_long_labels_and_costs_that_are_far_apart_stay_legible(count, monkeypatch):
+    runs = [made_run(method=f"_own.module:{'W' * 8 * n}", lr=n + 1) for n in range(count)]
+    runs[0].lines[:] = [line.model_copy(update={"samples": 10**8}) for line in runs[0].lines]
+
+    chart = next(charts.by_cost(section_of(*runs)))
+
+    assert sum(t.startswith("_own") for t in drawn_texts(chart.figure, monkeypatch)) == count
+    assert chart.figure.axes[0].get_xscale() == "log"
 
 
 @pytest.mark.parametrize(("clients", "classes"), [(100, 100), (1, 15), (15, 2)])
@@ -84,7 +95,7 @@ def test_curves_are_means_over_seeds_against_what_was_spent_so_far():
 
 @pytest.mark.parametrize(("lr", "levels"), [(0.01, [99.17]), (0.1, [])])
 def test_the_papers_result_is_drawn_only_beside_its_own_protocol(lr, levels):
-    section = section_of(made_run(lr=lr, **PAPER))
+    section = section_of(made_run(lr=lr, rounds=500, **PAPER))
 
     (chart,) = charts.by_round(section, compare(section.pools))
 

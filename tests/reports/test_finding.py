@@ -57,7 +57,10 @@ def test_a_scene_is_known_by_its_checksum_and_a_run_outlives_it(small_scene, tmp
     assert find([tmp_path / "runs/a"]).runs[0].scene.rates == [0.2] * 4
     assert find([tmp_path / "runs/b"]).runs[0].scene is None
     place.rename(tmp_path / "moved")
-    assert section_in(tmp_path).pools[0].traits["noise"] == "global-sym=0.2"
+    assert (
+        section_in(tmp_path / "runs", tmp_path / "moved").pools[0].traits["noise"]
+        == "global-sym=0.2"
+    )
     assert len(set(labels(section_in(tmp_path / "runs")))) == 2
 
 
@@ -82,10 +85,12 @@ def test_a_damaged_run_is_refused_if_named_and_listed_if_found(file, content, ca
 
 def test_every_path_without_runs_is_named(small_scene, tmp_path):
     with pytest.raises(InputError) as error:
-        find([tmp_path / "typo", small_scene, small_scene / "scene.json"])
+        find([tmp_path / "typo", tmp_path, small_scene / "scene.json"])
 
-    for cause in ("typo does not exist", "inspect --plot", "scene.json is a file"):
+    for cause in ("typo does not exist", "holds no run", "scene.json is a file"):
         assert cause in str(error.value)
+    with pytest.raises(InputError, match="inspect --plot"):
+        find([small_scene])
 
 
 def test_a_run_without_a_round_has_nothing_to_show(tmp_path):

@@ -7,6 +7,9 @@ from fedsift.reports.derived import level_of
 from fedsift.reports.paper import compare, published
 from fedsift.reports.sheets import sheets_of
 from fedsift.reports.tables import tables_of
+from fedsift.sweeps.grid import find_file, read_grid
+from fedsift.sweeps.problems import Problems
+from noisy_data.recipe import Recipe
 from tests.reports.writers import PAPER, facts, made_run, rows_of, section_of
 
 LABEL, DIRICHLET = "noniid-#label=3", "noniid-labeldir=0.1"
@@ -100,6 +103,24 @@ def test_every_cell_of_the_papers_tables_is_there():
 
     assert cells == {3: 20, 4: 20, 5: 20, 6: 20, 7: 4, 8: 42, 9: 30, 10: 42, 11: 30}
     assert len({(each.table, each.noise, each.partition) for each in published()}) == 228
+
+
+@pytest.mark.parametrize("table", range(3, 12))
+def test_a_preset_fills_its_table_by_the_papers_protocol(table):
+    runs = []
+    for cell in read_grid(find_file(f"table{table}"), {}, Problems())[1]:
+        parsed = Recipe.parse(partition=cell.recipe["partition"], noise=cell.recipe["noise"])
+        recipe = cell.recipe | {"partition": str(parsed.partition), "noise": str(parsed.noise)}
+        recipe["split_on"] = "corrupted" if table == 7 else "clean"  # as a build records it
+        run = made_run([0.5], facts(**recipe), norm="batch", **cell.settings)
+        runs.append(replace(run, evaluated_on="test"))  # one line stands for all its rounds
+
+    found = compare(section_of(*runs).pools).values()
+
+    assert {each.published for each in found} == {e for e in published() if e.table == table}
+    # These made-up scenes all have 10,000 test samples, unlike SVHN and Clothing1M.
+    expected = {"test samples"} if table in (5, 7) else set()
+    assert {key for each in found for key in each.differences} == expected
 
 
 def as_in_the_paper(rounds=500, seeds=(1, 2, 3), scene=None, **settings):

@@ -13,10 +13,13 @@ from noisy_learning.arrays import Arrays
 from noisy_learning.method import Method, Moment, Progress, State
 from noisy_learning.methods.reports import NOISE_RATE, latest, remember
 from noisy_learning.methods.schedules import warm_up_rounds
+from noisy_learning.methods.skill import agreement, skill_of, wrong_share
 from noisy_learning.samples import Batch, Samples
 
 COUNTS = "counts"  # a client's samples, by estimated class and given label; it stays there
 CLASS_SIZES = "class_sizes"  # its row sums going up, and the federation's totals coming down
+AGREEING = "agreeing"  # how many labels the model agrees with; see `agreement`
+SKILL = "skill"  # the best so far, since memorising makes a model look worse than it is
 EVIDENCE = "evidence"  # log P(this client, label | class) plus a constant, by label and class
 PRESENCE = "presence"  # log P(this client | class)
 
@@ -24,6 +27,7 @@ DOUBT = 0.01  # the share of each label that is left open to every class
 ABSENT_CLASS = 0.2  # the presence of a class that a client lacks, against an even mix
 FEWEST_PROBED_A_CLASS = 50
 SHARPEN_FROM = 0.3  # share of the training
+TRUSTED_SKILLS = (0.68, 0.8)  # over which the model comes to overrule labels
 
 
 class Sift(Method):
@@ -33,6 +37,7 @@ class Sift(Method):
         )
         anchor: float = Field(0.05, ge=0, le=1, description="Share of each label taken as given.")
         majority: bool = Field(True, description="Assume that a class's commonest label is right.")
+        cautious: bool = Field(True, description="Let only a skilled model overrule labels.")
         sharpen: float = Field(1.5, ge=0, description="Extra weight of the prediction at the end.")
         probe: int = Field(2000, ge=1, description="Samples that a client counts in each round.")
 
@@ -57,33 +62,39 @@ class Sift(Method):
         return kept | {EVIDENCE: evidence.contiguous(), PRESENCE: presence}
 
     def loss(self, model: nn.Module, batch: Batch, state: State, moment: Moment) -> Tensor:
-        logits = model(batch.inputs)
+        logits, trust = model(batch.inputs), self._trust(moment)
         # Leaning on the model stops it memorising, but would fix its mistakes if begun early.
-        power = 1 + self.options.sharpen * max(0, moment.t - SHARPEN_FROM) / (1 - SHARPEN_FROM)
-        posterior = state[EVIDENCE][batch.labels].add(logits.detach(), alpha=power).softmax(1)
-        return nn.functional.cross_entropy(logits + state[PRESENCE], posterior)
+        lateness = max(0, moment.t - SHARPEN_FROM) / (1 - SHARPEN_FROM)
+        power = 1 + self.options.sharpen * lateness * trust
+        target = state[EVIDENCE][batch.labels].add(logits.detach(), alpha=power).softmax(1)
+        if trust < 1:
+            given = torch.zeros_like(target).scatter_(1, batch.labels[:, None], 1)
+            target = given.lerp(target, trust)
+        return nn.functional.cross_entropy(logits + state[PRESENCE], target)
 
     def summarise(
         self, model: nn.Module, samples: Samples, state: State, moment: Moment
     ) -> tuple[State, Arrays]:
-        # Under a round strategy the global model is the one from before this round's training.
-        rounds_trained = moment.round - (not self.setup.stepwise)
-        is_last = moment.round >= moment.rounds
-        if rounds_trained < warm_up_rounds(self.options.warm_up, moment):
-            return {}, {}
-        classes = self.setup.classes
+        classes, is_last = self.setup.classes, moment.round >= moment.rounds
         probe = max(self.options.probe, FEWEST_PROBED_A_CLASS * classes)
         indices = torch.randperm(len(samples))[: None if is_last else probe].to(samples.device)
-        predicted = samples.logits(moment.global_model(), indices).argmax(1)
-        pairs = predicted * classes + samples.labels[indices]
-        seen = pairs.bincount(minlength=classes**2).view(classes, classes).float()
+        logits, labels = samples.logits(moment.global_model(), indices), samples.labels[indices]
+        agreeing = agreement(logits, labels)
+        summary = {AGREEING: agreeing * len(samples)}
+        # Under a round strategy the global model is the one from before this round's training.
+        rounds_trained = moment.round - (not self.setup.stepwise)
+        if rounds_trained < warm_up_rounds(self.options.warm_up, moment):
+            return {}, summary
 
+        pairs = logits.argmax(1) * classes + labels
+        seen = pairs.bincount(minlength=classes**2).view(classes, classes).float()
         counts = by_majority(seen) if self.options.majority else seen
         labelled = self._label_counts(samples)
         counts = (counts * len(samples) / len(indices)).lerp(labelled.diag(), self.options.anchor)
         counts = counts + DOUBT * labelled / classes + 1e-3
-        summary = {CLASS_SIZES: counts.sum(1), NOISE_RATE: 1 - seen.trace() / len(indices)}
-        return {COUNTS: counts}, {name: value.cpu().numpy() for name, value in summary.items()}
+        rate = wrong_share(agreeing, float(moment.advice.get(SKILL, 1)))
+        summary |= {CLASS_SIZES: counts.sum(1).cpu().numpy(), NOISE_RATE: np.array(rate)}
+        return {COUNTS: counts}, summary
 
     def advise(
         self,
@@ -92,13 +103,21 @@ class Sift(Method):
         memory: Arrays,
         progress: Progress,
     ) -> Arrays:
-        memory = remember(CLASS_SIZES, summaries, memory)
+        memory = remember(AGREEING, summaries, remember(CLASS_SIZES, summaries, memory))
         if by_client := latest(CLASS_SIZES, memory):
             memory[CLASS_SIZES] = np.sum(list(by_client.values()), axis=0)
+        if by_client := latest(AGREEING, memory):
+            now = skill_of(np.sum(list(by_client.values()), axis=0))
+            memory[SKILL] = np.array(max(now, memory.get(SKILL, 0.0)), np.float64)
         return memory
 
     def advice(self, client: str, memory: Arrays) -> Arrays:
-        return {name: array for name, array in memory.items() if name == CLASS_SIZES}
+        return {name: array for name, array in memory.items() if name in (CLASS_SIZES, SKILL)}
+
+    def _trust(self, moment: Moment) -> float:
+        """A weak model's mistakes look like wrong labels, and it must not learn them."""
+        skill = float(moment.advice.get(SKILL, 1)) if self.options.cautious else 1
+        return float(np.interp(skill, TRUSTED_SKILLS, (0, 1)))
 
     def _label_counts(self, samples: Samples) -> Tensor:
         return samples.labels.bincount(minlength=self.setup.classes).float()

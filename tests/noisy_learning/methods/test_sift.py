@@ -7,7 +7,7 @@ import torch
 import fedsift
 from noisy_learning.method import Progress
 from noisy_learning.methods.sift import by_majority
-from tests.noisy_learning.methods.rigs import Echo, Held, at, learnt_shard, make, softmax
+from tests.noisy_learning.methods.rigs import Echo, Held, at, learnt_shard, make, softmax, value
 from tests.support import metrics
 
 
@@ -57,10 +57,35 @@ def test_a_label_that_fits_the_clients_pattern_of_mistakes_does_not_pull():
     assert pull(2) > 0.5
 
 
-def test_a_client_sends_only_class_sizes_and_its_noise_rate():
+@pytest.mark.parametrize(("options", "is_plain"), [("", True), ("cautious=false", False)])
+def test_a_weak_model_overrules_no_label(options, is_plain):
+    method, (shard, _) = make("sift", options), learnt_shard(300, 90)
+    method.setup = replace(method.setup, stepwise=True)
+    (state,), _ = after_counting(method, [shard])
+
+    loss = value(method, shard, state, at(advice={"skill": np.array(0.6)}))
+
+    assert (loss == pytest.approx(value(make("ce"), shard))) == is_plain
+
+
+def test_the_server_pools_the_skill_and_keeps_the_best():
+    method, memory, skills = make("sift"), {}, []
+    for agreeing in (3000, 4500, 2000):
+        summaries = {
+            "a": {"agreeing": np.array([9000.0, agreeing, 5500, 900])},
+            "b": {"agreeing": np.array([1000.0, 500, 500, 100])},
+        }
+        memory = method.advise(summaries, {}, memory, Progress(1, 1))
+        skills.append(method.advice("a", memory)["skill"])
+
+    assert skills == [0.5, 0.8, 0.8]
+
+
+def test_a_client_sends_only_a_few_counts_and_its_noise_rate():
     _, summaries = after_counting(make("sift"), [learnt_shard(300, 90)[0]])
 
     assert {name: a.shape for name, a in summaries["0"].items()} == {
+        "agreeing": (4,),
         "class_sizes": (3,),
         "noise_rate": (),
     }

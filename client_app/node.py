@@ -8,6 +8,7 @@ from flwr.app import Context
 from fed_protocol.messages import ClientFacts
 from fed_protocol.run_files import CLIENT_STATES
 from fed_protocol.settings import Settings
+from noisy_data.agreement import shareable
 from noisy_data.errors import InputError
 from noisy_data.scene import client_folder
 from noisy_data.shard import Shard
@@ -61,7 +62,8 @@ class Node:
             return facts
         holdout = self.holdout_of(shard)
         size = holdout.manifest.size if holdout else 0
-        return facts.model_copy(update={"deployed": True, "holdout": size})
+        task = shareable(shard, self.min_chunk)
+        return facts.model_copy(update={"deployed": True, "holdout": size, "task": task})
 
     def holdout_of(self, shard: Shard) -> Shard | None:
         """The score of a very few samples would say too much about each."""

@@ -1,5 +1,6 @@
 """A deployed client's own run folder: the settings, the final model and its method's state."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
@@ -10,6 +11,8 @@ from fed_protocol.job import Job
 from fed_protocol.run_files import AT_A_CLIENT, CLIENT_STATES, MODEL, RunConfig, library_versions
 from noisy_data.files import write_whole
 from noisy_data.shard import Shard
+
+LATEST = "latest"
 
 
 class OwnRun:
@@ -22,6 +25,7 @@ class OwnRun:
             run_id=job.run_id,
             settings=job.settings.model_dump(exclude={"force"}),
             horizon=job.horizon,
+            stepwise=job.stepwise,
             on=AT_A_CLIENT,
             task=job.task,
             scene_checksum=shard.manifest.checksum,
@@ -36,3 +40,7 @@ class OwnRun:
 
     def keep(self, model: dict[str, Tensor]) -> None:
         write_whole(self._folder / MODEL, safetensors.torch.save(model))
+        link = self._folder.with_name(LATEST)
+        with suppress(OSError):  # a file system without links loses only the short name
+            link.unlink(missing_ok=True)
+            link.symlink_to(self._folder.name, target_is_directory=True)

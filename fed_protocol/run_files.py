@@ -22,6 +22,7 @@ class RunConfig(Manifest):
     run_id: str
     settings: dict[str, Any]
     horizon: int  # the rounds first planned, over which schedules run
+    stepwise: bool = False
     on: str
     task: Task
     scene_checksum: str  # in a deployment, of the one shard that this party has, if any

@@ -10,8 +10,12 @@ if TYPE_CHECKING:
     from fedsift.demonstration import demo
     from fedsift.deployment.provisioning import provision_add, provision_init, provision_revoke
     from fedsift.deployment.serving import serve
+    from fedsift.reports.verbs import report
     from fedsift.runs import resume, run
     from fedsift.scenes import build, inspect
+    from fedsift.shards import import_data
+    from fedsift.sweeps.verbs import sweep
+    from fedsift.trained.verbs import audit, load_model, predict
     from noisy_data.errors import InputError, RunError
     from noisy_learning.method import Method, Moment, Progress, State
     from noisy_learning.registry import Options
@@ -29,15 +33,21 @@ __all__ = [
     "RunError",
     "Samples",
     "State",
+    "audit",
     "build",
     "demo",
+    "import_data",
     "inspect",
+    "load_model",
+    "predict",
     "provision_add",
     "provision_init",
     "provision_revoke",
+    "report",
     "resume",
     "run",
     "serve",
+    "sweep",
 ]
 
 # Imported on first use, so that `fedsift --help` does not wait for torch.
@@ -45,8 +55,12 @@ _HOMES = {
     "fedsift.demonstration": ("demo",),
     "fedsift.deployment.provisioning": ("provision_add", "provision_init", "provision_revoke"),
     "fedsift.deployment.serving": ("serve",),
+    "fedsift.reports.verbs": ("report",),
     "fedsift.runs": ("resume", "run"),
     "fedsift.scenes": ("build", "inspect"),
+    "fedsift.shards": ("import_data",),
+    "fedsift.sweeps.verbs": ("sweep",),
+    "fedsift.trained.verbs": ("audit", "load_model", "predict"),
     "noisy_data.errors": ("InputError", "RunError"),
     "noisy_learning.method": ("Method", "Moment", "Progress", "State"),
     "noisy_learning.registry": ("Options",),

@@ -1,6 +1,5 @@
 """The verbs for runs."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from fed_protocol.settings import Settings, read_settings_file
 from fedsift.deployment.folders import CoordinatorFolder
 from fedsift.simulation.launcher import run_in_simulation
 from noisy_data.errors import InputError, suggest
+from noisy_learning.registry import search_current_folder
 from server_app.coordinator import run_on_local_grid
 from server_app.launch import Launch, new_launch, resumed_launch
 from server_app.records import Summary
@@ -61,9 +61,7 @@ def _coordinator(on: str | Path) -> CoordinatorFolder | None:
             f"Unknown --on '{on}'. {suggest(str(on), PLACES)} For a deployment, pass the "
             "coordinator's folder that `fedsift provision init` wrote."
         )
-    # A user's model or method may lie in the current folder, as it would for `python -m`.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    search_current_folder()
     return None
 
 

@@ -53,9 +53,12 @@ class Encoder:
     def __init__(self, own: Sequence[Column], agreed: Sequence[Column]) -> None:
         positions = {name_key(column.name): place for place, column in enumerate(own)}
         self._width = sum(column.width for column in agreed)
+        self._unlike = []  # columns that are too empty to have the agreed kind
         numbers, self._categories, start = [], [], 0
         for column in agreed:
             source = positions[name_key(column.name)]
+            if own[source].kind != column.kind:
+                self._unlike.append(source)
             if column.kind == NUMBER:
                 # Without enough rows anywhere there is no scale, and the column is left out.
                 scale = 1 / (column.std or 1.0) if column.count else 0.0
@@ -70,6 +73,8 @@ class Encoder:
         self._sources, self._starts = sources.astype(int), starts.astype(int)
 
     def __call__(self, rows: Values) -> NDArray[np.float32]:
+        rows = np.array(rows, np.float64)
+        rows[:, self._unlike] = np.nan
         features = np.zeros((len(rows), self._width), np.float32)
         scaled = (rows[:, self._sources] - self._means) * self._scales
         features[:, self._starts] = np.nan_to_num(scaled.clip(-FURTHEST, FURTHEST))

@@ -1,7 +1,9 @@
 """Names that stand for code, ours or a user's. Nothing is imported until it is asked for."""
 
 import importlib
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -26,6 +28,12 @@ class Options(BaseModel):
 
 def is_import_path(name: str) -> bool:
     return ":" in name
+
+
+def search_current_folder() -> None:
+    """A user's model or method may lie in the current folder, as it would for `python -m`."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 def look_up(kind: str, name: str, registry: Mapping[str, str]) -> Any:

@@ -4,17 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from noisy_data.agreement import class_positions, differences
 from noisy_data.dataset import Task
-from noisy_data.errors import InputError
+from noisy_data.errors import raise_all
 from noisy_data.shard import Shard
 from noisy_learning.augment import Augmentation
+from noisy_learning.inputs import Preprocessing
 
-SCORING_BATCH = {"cpu": 256, "cuda": 1024}
-SCORING_PIXELS = 64 * 224 * 224
 RESIDENT_SHARE = 0.25  # of a GPU's free memory; a larger shard is read a batch at a time
 UPLOAD_BYTES = 2**26
 
@@ -36,15 +35,14 @@ class Samples:
         self, shard: Shard, task: Task, augmentation: Augmentation, device: torch.device
     ) -> None:
         self._shard = shard
-        self._augmentation = augmentation
         self.device = device
-        self.labels = torch.from_numpy(_class_positions(shard, task)[shard.labels]).to(device)
-        mean, std = (torch.tensor(values).view(1, -1, 1, 1) for values in (task.mean, task.std))
-        self._scale, self._shift = (1 / (255 * std)).to(device), (-mean / std).to(device)
-        self._resident = _upload(shard, device) if device.type != "cpu" else None
-        height, width, _ = task.shape
-        fitting = max(1, SCORING_PIXELS // (height * width))
-        self._scoring_batch = min(SCORING_BATCH.get(device.type, 256), fitting)
+        own = shard.manifest.task
+        raise_all([f"{shard.manifest.name} {problem}." for problem in differences(own, task)])
+        self.labels = torch.from_numpy(class_positions(own, task)[shard.labels]).to(device)
+        self._preprocessing = Preprocessing(own.columns, task, augmentation, device)
+        is_uploaded = device.type != "cpu" and not task.columns
+        self._resident = _upload(shard, device) if is_uploaded else None
+        self._scoring_batch = self._preprocessing.scoring_batch
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -52,14 +50,10 @@ class Samples:
     def batch(self, indices: Tensor, *, augment: bool = True) -> Batch:
         """Return the samples at `indices`, which are on this device."""
         if self._resident is not None:
-            pixels = self._resident[indices]
+            inputs = self._preprocessing.of_pixels(self._resident[indices], augment=augment)
         else:
             rows = self._shard.inputs.take(indices.cpu().numpy(), axis=0)
-            pixels = torch.from_numpy(rows).to(self.device)
-        pixels = (self._augmentation.for_training if augment else self._augmentation.for_testing)(
-            pixels
-        )
-        inputs = pixels.permute(0, 3, 1, 2).float().mul_(self._scale).add_(self._shift)
+            inputs = self._preprocessing.of_rows(rows, augment=augment)
         return Batch(inputs, self.labels[indices], indices)
 
     @torch.no_grad()
@@ -87,14 +81,6 @@ class Samples:
             logits = self.logits(model)
         right = int((logits.argmax(1) == self.labels).sum())
         return right / len(self), float(nn.functional.cross_entropy(logits, self.labels))
-
-
-def _class_positions(shard: Shard, task: Task) -> np.ndarray:
-    positions = {name: position for position, name in enumerate(task.classes)}
-    own = shard.manifest.task.classes
-    if strange := [name for name in own if name not in positions]:
-        raise InputError(f"{shard.manifest.name} has classes that the run has not: {strange}.")
-    return np.array([positions[name] for name in own], dtype=np.int64)
 
 
 def _upload(shard: Shard, device: torch.device) -> Tensor | None:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 from flwr.serverapp import Grid
 
 from fed_protocol.grids.stream.grid import StreamGrid
@@ -13,6 +12,7 @@ from fed_protocol.grids.stream.switchboard import Switchboard
 from fed_protocol.messages import ClientFacts
 from fed_protocol.run_files import RunConfig
 from fed_protocol.settings import Settings
+from noisy_data.agreement import differences, doubts, mismatches, pooled
 from noisy_data.dataset import Task
 from noisy_data.errors import InputError
 from noisy_data.shard import Shard, open_shard
@@ -24,6 +24,7 @@ from server_app.records import Summary
 from server_app.site import Site
 
 ON = "superlink"
+TEST_SHARD = "the test shard"
 
 log = logging.getLogger("fedsift")
 
@@ -46,7 +47,7 @@ def run_deployed(
                     "Nothing can score this run. Copy a test shard's files into the coordinator's "
                     "test folder, or give clients a held-out part of at least their min-chunk."
                 )
-            task = stored.task if stored else test.manifest.task if test else common_task(clients)
+            task = agreed_task(clients, test, stored.task if stored else None)
             checksum = test.manifest.checksum if test else ""
             return Federation(task, attendance.expected(), test, checksum)
 
@@ -60,19 +61,31 @@ def run_deployed(
         return run_on_grid(launch, grid, attendance)
 
 
-def common_task(clients: Sequence[ClientFacts]) -> Task:
-    """Take the shape that most clients have, with all their classes and pooled statistics."""
-    shapes = [client.task.shape for client in clients]
-    shape = max(shapes, key=shapes.count)
-    tasks, sizes = zip(*((c.task, c.size) for c in clients if c.task.shape == shape), strict=True)
-    classes = tuple(dict.fromkeys(name for task in tasks for name in task.classes))
-    task: Task = tasks[0].model_copy(update={"classes": classes})
-    if all((other.mean, other.std) == (task.mean, task.std) for other in tasks):
-        return task
-    means, stds = (np.array([getattr(each, key) for each in tasks]) for key in ("mean", "std"))
-    mean = np.average(means, axis=0, weights=sizes)
-    std = np.sqrt(np.average(stds**2 + (means - mean) ** 2, axis=0, weights=sizes))
-    return task.model_copy(update={"mean": tuple(mean.tolist()), "std": tuple(std.tolist())})
+def agreed_task(clients: Sequence[ClientFacts], test: Shard | None, before: Task | None) -> Task:
+    """Return the task of a new run, or the one from `before` a resume. Stop at any mismatch."""
+    tasks = {client.name: client.task for client in clients}
+    if before:
+        found = [f"{n} {each}." for n, task in tasks.items() for each in differences(task, before)]
+    elif test:
+        found = mismatches({TEST_SHARD: test.manifest.task, **tasks}, TEST_SHARD)
+    else:
+        found = mismatches(tasks)
+    if found:
+        heading = (
+            "The parties' data do not match. Import again with the same --classes, "
+            "--image-size and columns, or revoke the client."
+        )
+        raise InputError("\n  - ".join([heading, *found]))
+    if before:
+        return before
+    for doubt in doubts(tasks):
+        log.warning("%s", doubt)
+    # The scaling is the clients' alone: nothing is learnt from the test shard's samples.
+    classes = test.manifest.task.classes if test else ()
+    task = pooled(list(tasks.values()), [client.size for client in clients], classes)
+    if len(task.classes) < 2:
+        raise InputError(f"All clients together have just one class, {task.classes[0]!r}.")
+    return task
 
 
 def _test_shard(site: Site | None) -> Shard | None:

@@ -11,9 +11,10 @@ from flwr.serverapp import Grid
 from fed_protocol import messages as m
 from fed_protocol.grids.exchange import exchange
 from fed_protocol.job import Job
+from noisy_data.agreement import differences
 from noisy_data.errors import InputError, RunError, raise_all
 from noisy_learning.arrays import Arrays
-from strategies.loop import MAX_NAMED, Turnout
+from strategies.loop import Turnout
 from strategies.round import client_failure
 
 POLL_SECONDS = 0.05
@@ -116,8 +117,4 @@ def _disagreements(job: Job, clients: list[m.Client]) -> list[str]:
 
 
 def disagreement(job: Job, facts: m.ClientFacts) -> str | None:
-    if facts.task.shape != job.task.shape:
-        return f"has inputs of shape {facts.task.shape}, not {job.task.shape}"
-    if strange := sorted(set(facts.task.classes) - set(job.task.classes)):
-        return f"has classes that the run has not: {strange[:MAX_NAMED]}"
-    return None
+    return ", and ".join(differences(facts.task, job.task)) or None

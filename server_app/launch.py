@@ -33,6 +33,7 @@ def new_launch(settings: Settings, on: str, gather: Gather | None = None) -> Lau
         run_id=plan.job.run_id,
         settings=_stored(plan),
         horizon=plan.job.horizon,
+        stepwise=plan.job.stepwise,
         on=on,
         task=plan.job.task,
         scene_checksum=plan.federation.checksum,

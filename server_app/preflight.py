@@ -95,6 +95,7 @@ def make_plan(
         horizon=horizon or settings.rounds,
         stepwise=kind.stepwise,
     )
+    _check_table(job)
     job = _completed(job, {"scene": scene, "strategy-options": format_options(options)})
     method = job.method()
     strategy = kind(job, method, options)
@@ -128,6 +129,15 @@ def _strategy_class(name: str) -> type[RoundStrategy]:
     if missing := sorted(kind.__abstractmethods__):
         raise InputError(f"The strategy '{name}' must define {', '.join(missing)}.")
     return kind
+
+
+def _check_table(job: Job) -> None:
+    settings, problems = job.settings, []
+    if job.task.columns and settings.model in MODELS.keys() - {"mlp"}:
+        problems.append(f"--model {settings.model} is for images. For a table, use mlp.")
+    if job.task.columns and settings.augment not in ("auto", "none"):
+        problems.append(f"--augment {settings.augment} is for images. For a table, leave it out.")
+    raise_all(problems)
 
 
 def _completed(job: Job, known: dict[str, object]) -> Job:

@@ -1,20 +1,15 @@
 """The manual's examples, run as written."""
 
 import re
-import shlex
 import sys
 
 import pytest
 
-from fedsift.cli import main
 from tests.conftest import ROOT
+from tests.pages import blocks, commands, enter
 from tests.support import metrics
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 @pytest.fixture
@@ -23,11 +18,9 @@ def follow(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def run_commands(page):
-        for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-            if line.startswith("fedsift") and "--on" not in line:
-                monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
-                with pytest.raises(SystemExit, match=r"^0$"):
-                    main()
+        for words in commands(page):
+            if "--on" not in words:
+                enter(words)
 
     return run_commands
 
@@ -38,6 +31,12 @@ def test_running(follow, tmp_path):
 
     assert len(metrics(tmp_path / "runs" / "direct")) == 15
     assert len(metrics(tmp_path / "runs" / "from-python")) == 5
+
+
+def test_reports(follow, tmp_path):
+    follow("reports.md")
+
+    assert list(tmp_path.rglob("*.html"))
 
 
 def test_extending(follow, tmp_path):

@@ -7,7 +7,7 @@ import typer
 
 import fedsift
 from fed_protocol.settings import MOVABLE
-from fedsift.cli import building, deploying, showing
+from fedsift.cli import building, deploying, showing, sweeping, using
 from fedsift.cli.flags import Verbose, given, with_setting_flags
 from fedsift.cli.terminal import showing_progress
 
@@ -52,12 +52,17 @@ def resume(
         fedsift.resume(run, on=on, **given(changes))
 
 
+app.command()(showing.demo)
+app.command()(building.build)
+app.command("import")(building.import_data)
 for command in (
-    showing.demo,
-    building.build,
     showing.inspect,
     run,
     resume,
+    using.audit,
+    using.predict,
+    sweeping.sweep,
+    showing.report,
     deploying.serve,
 ):
     app.command()(command)

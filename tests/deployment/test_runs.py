@@ -15,7 +15,7 @@ from fed_protocol.grids.stream import dialer, invitations
 from noisy_data.scene import open_scene
 from noisy_data.shard import open_shard
 from server_app import attendance
-from server_app.deployed import common_task, run_deployed
+from server_app.deployed import run_deployed
 from tests.deployment.threads import Threads
 from tests.support import STRATEGIES, interrupted_in_round, metrics, model_bytes, wait_until
 
@@ -70,8 +70,9 @@ def test_each_client_ends_with_a_run_folder_free_of_the_coordinators_choices(sit
 
     run = site.run(method=METHOD)
 
-    (own,) = (site.folder / "client-2").iterdir()
+    own = site.folder / "client-2" / "latest"
     settings = json.loads((own / "config.json").read_text())["settings"]
+    assert own.resolve().name == json.loads((run / "config.json").read_text())["run_id"]
     assert model_bytes(own) == model_bytes(run)
     assert (settings["out"], settings["device"], settings["method"]) == ("", "cpu", METHOD)
     assert list(own.glob("checkpoint/clients/client-2/*/2-1.safetensors"))
@@ -260,21 +261,3 @@ def test_a_client_with_state_refuses_to_go_on_with_another_shard(site, small_sce
     line = metrics(site.run(resume="run", rounds=3))[2]
 
     assert "not the one with which it began" in line["absent"]["client-0"]
-
-
-def test_the_common_task_pools_classes_and_statistics(small_scene):
-    task = open_scene(small_scene).test.manifest.task
-
-    def client(size, **changes):
-        own = task.model_copy(update=changes)
-        return m.ClientFacts(name="a", size=size, task=own, allows_gradients=False, min_chunk=1)
-
-    common = common_task(
-        [
-            client(999, classes=("fish",), shape=(9, 9, 1)),
-            client(100, classes=("dog", "cat"), mean=(0.0,), std=(1.0,)),
-            client(300, classes=("cat", "bird"), mean=(4.0,), std=(1.0,)),
-        ]
-    )
-
-    assert (common.classes, common.mean, common.std) == (("dog", "cat", "bird"), (3.0,), (2.0,))

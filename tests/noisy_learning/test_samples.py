@@ -51,7 +51,7 @@ def test_only_training_batches_are_augmented(shard):
 def test_classes_are_matched_by_name(shard):
     samples = samples_of(shard, classes=("2", "other", "0", "1"))
     assert samples.labels.tolist() == np.array([2, 3, 0])[shard.labels].tolist()
-    with pytest.raises(InputError, match=r"classes that the run has not: \['1'\]"):
+    with pytest.raises(InputError, match=r"class\(es\) '1', which the run has not"):
         samples_of(shard, classes=("0", "2"))
 
 

@@ -105,7 +105,7 @@ class Driver:
     def _lost(self, cell: CellOrder, error: Exception) -> None:
         if isinstance(error, RayTaskError):
             cause = str(error.cause).strip().rpartition("\n")[2]
-            text = f"It could not start on its node, which needs the same fedsift: {cause}"
+            text = f"It could not run on its node: {cause}. Does the node have the same fedsift?"
         elif cell.run in self._retried:
             text = (
                 f"Its worker was lost twice ({type(error).__name__}). If memory ran out, lower "
@@ -120,7 +120,8 @@ class Driver:
 
 
 def _nodes() -> list[Share]:
-    resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    resources = [node["Resources"] for node in nodes if node["Alive"]]
     return [Share(found.get("CPU", 0), found.get("GPU", 0)) for found in resources]
 
 

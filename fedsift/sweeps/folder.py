@@ -1,13 +1,15 @@
 """A sweep's folder: one sweep at a time, and a manifest that is always current."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fedsift.sweeps.cells import Cell, summary_of
+from fedsift.sweeps.cells import RUNS, Cell, summary_of
 from fedsift.sweeps.manifest import CellRecord, SweepManifest
+from fedsift.sweeps.scene_store import SCENES
 from noisy_data.errors import InputError
 from noisy_data.files import describe_write_failure
 
@@ -37,6 +39,9 @@ class SweepFolder:
             raise InputError(describe_write_failure(self.path, error)) from error
         try:
             self._read()
+            for left_by_a_kill in self.path.glob("*/.*.partial"):
+                if left_by_a_kill.parent.name in (SCENES, RUNS):
+                    shutil.rmtree(left_by_a_kill, ignore_errors=True)
             yield
         finally:
             lock.release()

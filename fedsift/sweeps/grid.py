@@ -15,6 +15,7 @@ from noisy_data.errors import InputError, suggest, unknown
 PRESETS = Path(__file__).with_name("presets")
 MAX_CELLS = 20_000
 DEFAULTS = Settings().model_dump()
+FOR_A_BAD_DATASET = "cifar10"  # never built: the other keys are checked against its form
 ALWAYS_IN_RECIPE = ("partition", "noise", "seed")
 ALWAYS_IN_SETTINGS = ("strategy", "method", "rounds", "seed")
 NOT_FOR_A_FILE = {
@@ -97,6 +98,9 @@ def _axes(table: Mapping[str, object], problems: Problems) -> Axes:
 
 
 def _values(key: str, given: object) -> list[Any]:
+    if recipes.takes_a_list(key):  # then only a list of lists is an axis
+        is_axis = isinstance(given, list) and given and all(isinstance(v, list) for v in given)
+        return _listed(given) if is_axis else [_listed(given)]
     values: list[Any] = []
     for value in _listed(given):
         is_table = key.endswith("-options") and isinstance(value, dict)
@@ -135,7 +139,8 @@ def _check_datasets(grids: list[Axes], has_source: bool, problems: Problems) -> 
 
 
 def _choice(point: dict[str, Any]) -> Choice:
-    recipe = {"dataset": "digits"} | {key: recipes.KEYS[key].default for key in ALWAYS_IN_RECIPE}
+    recipe = {"dataset": FOR_A_BAD_DATASET}
+    recipe |= {key: recipes.KEYS[key].default for key in ALWAYS_IN_RECIPE}
     settings = {key: DEFAULTS[key] for key in ALWAYS_IN_SETTINGS}
     return Choice(
         recipe | {key: value for key, value in point.items() if key in recipes.KEYS},

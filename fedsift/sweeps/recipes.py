@@ -2,16 +2,16 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
 from fedsift.scenes import build
 from fedsift.sweeps.fingerprints import VERSION
 from noisy_data.errors import InputError, suggest
-from noisy_data.recipe import Recipe
+from noisy_data.recipe import MAX_CLIENTS, Recipe
 from noisy_data.shard import checksum_of
 from noisy_data.sources import SOURCES
 
@@ -31,8 +31,10 @@ def checked(key: str, value: object) -> Any:
     except ValidationError as error:
         cause = error.errors()[0]["msg"].replace("Input should", "it must")
         raise InputError(f"Bad {key}={value!r}: {cause}.") from None
+    if typed == "":
+        raise InputError(f"{key} is empty. Give it a value, or leave it out.")
     if key in PARSED:
-        _parsed({"clients": 1, key: typed})
+        _parsed({key: typed} | ({"clients": 1} if key == "samples" else {}))
     if (path := _path(key, typed)) and not path.exists():
         hint = f" {suggest(typed, SOURCES)}" if key == "dataset" else ""
         known = "a known data set or " if key == "dataset" else ""
@@ -42,10 +44,17 @@ def checked(key: str, value: object) -> Any:
 
 def arguments(recipe: Mapping[str, Any]) -> dict[str, Any]:
     """The recipe as `build` takes it."""
-    return {
-        key.replace("-", "_"): str(_path(key, value)) if _path(key, value) else value
-        for key, value in recipe.items()
-    }
+    return {key.replace("-", "_"): _path(key, value) or value for key, value in recipe.items()}
+
+
+def takes_a_list(key: str) -> bool:
+    return key in KEYS and get_origin(KEYS[key].annotation) is Sequence
+
+
+def most_clients(recipe: Mapping[str, Any]) -> int:
+    """How many clients the scene has or, if a column decides that, how many it can have."""
+    parsed = _parsed(recipe)
+    return MAX_CLIENTS if parsed.partition.column else parsed.clients
 
 
 def scene_name(recipe: Mapping[str, Any], fingerprint: Callable[[Path], str]) -> str:
@@ -53,12 +62,13 @@ def scene_name(recipe: Mapping[str, Any], fingerprint: Callable[[Path], str]) ->
     parsed = _parsed(recipe)
     plain = {key: recipe.get(key, parameter.default) for key, parameter in KEYS.items()}
     plain |= {"partition": str(parsed.partition), "noise": str(parsed.noise)}
+    plain["clients"] = parsed.clients
     files = {key: path for key, value in plain.items() if (path := _path(key, value))}
     plain |= {key: path.resolve().name for key, path in files.items()}
     if parsed.noise.table:
         files["noise"] = parsed.noise.table.path
     contents = {key: fingerprint(path) for key, path in files.items()}
-    key = checksum_of([VERSION, {k: repr(v) for k, v in plain.items()}, contents])
+    key = checksum_of([VERSION, plain, contents])
     words = plain["dataset"], plain["partition"], plain["noise"], f"seed{parsed.seed}"
     return folder_name(words, key)
 

@@ -77,18 +77,15 @@ class SceneStore:
         del self._known[scene.name]
 
     def _read(self, name: str, recipe: dict[str, Any]) -> KnownScene:
-        def given(key: str) -> Any:
-            return recipe.get(key, recipes.KEYS[key].default)
-
         task, samples = stand_in(recipe["dataset"]) or (None, None)
         if samples:
-            samples = round((given("samples") or samples) * (1 - given("holdout")))
-        scene = KnownScene(name, given("clients"), "", task, samples)
+            samples = round(recipe.get("samples", samples) * (1 - recipe.get("holdout", 0)))
+        scene = KnownScene(name, recipes.most_clients(recipe), "", task, samples)
         if self._sweep:
             with suppress(OSError, ValidationError, InputError):
                 facts = Inspection.model_validate_json((self._sweep / scene.facts).read_bytes())
                 samples = sum(client.size for client in facts.clients)
-                scene = replace(scene, checksum=facts.checksum, samples=samples)
+                scene = KnownScene(name, len(facts.clients), facts.checksum, task, samples)
                 task = ShardManifest.read(self._sweep / scene.folder / TEST).task
                 scene = replace(scene, task=task, is_built=True)
         return scene

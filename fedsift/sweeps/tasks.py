@@ -73,10 +73,11 @@ def run_away(cell: CellOrder, luggage: Luggage) -> Iterator[Update]:
 
         ended = thread.submit(_attempt, cell, work)
         ended.add_done_callback(lambda _: updates.put(None))
-        yield from iter(updates.get, None)
-        event = ended.result()
-        text = event.text.replace(str(run), cell.run).replace(str(scene), cell.scene)
-        yield Update(event.model_copy(update={"text": text}), pack(run))
+        while update := updates.get():
+            yield update
+        event, files = ended.result(), pack(run)
+    text = event.text.replace(str(run), cell.run).replace(str(scene), cell.scene)
+    yield Update(event.model_copy(update={"text": text}), files)
 
 
 def _attempt(cell: CellOrder, work: Callable[[], None]) -> Event:

@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/fedsift demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # BASE=image and TORCH=cpu|cu130|default choose what the images are built on: docs/deployment.md.
 test-compose: install

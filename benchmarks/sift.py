@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("--noises", nargs="+", default=NOISES)
     parser.add_argument("--strategy", default="chunked")
     parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     headings = ["Partition", "Noise", "`ce`, same schedule", "`sift`", "Error in noise rates"]
     table(headings, rows(parser.parse_args()))
 

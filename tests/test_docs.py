@@ -9,7 +9,7 @@ from tests.conftest import ROOT
 from tests.pages import blocks, commands, enter
 from tests.support import metrics
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.fixture

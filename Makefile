@@ -36,6 +36,7 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks.speed $(if $(MNIST),--source $(MNIST))
 	$(BIN)/python -m benchmarks.deployment $(if $(MNIST),--source $(MNIST))
+	$(BIN)/python -m benchmarks.sweep
 
 bench-strategies: install
 	$(BIN)/python -m benchmarks.strategies $(if $(MNIST),--source $(MNIST))

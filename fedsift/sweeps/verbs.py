@@ -1,6 +1,5 @@
 """The verb for sweeps."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from fedsift.sweeps.wording import describe
 from noisy_data.errors import InputError, RunError
 from noisy_data.files import describe_write_failure
 from noisy_learning.devices import resolve_device
+from noisy_learning.registry import search_current_folder
 
 MAX_WORKERS = 1024
 MOST_FAILURES_LISTED = 10
@@ -39,9 +39,7 @@ def sweep(
 
     Raises InputError before any training, and RunError at the end if a cell has failed.
     """
-    # A user's model or method may lie in the current folder, as it would for `python -m`.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    search_current_folder()
     problems = Problems()
     overrides = {
         "source": source and str(source),

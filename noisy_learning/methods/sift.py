@@ -22,12 +22,15 @@ AGREEING = "agreeing"  # how many labels the model agrees with; see `agreement`
 SKILL = "skill"  # the best so far, since memorising makes a model look worse than it is
 EVIDENCE = "evidence"  # log P(this client, label | class) plus a constant, by label and class
 PRESENCE = "presence"  # log P(this client | class)
+EVENNESS = "evenness"  # 1 if what it trains on holds all classes alike, and 0 if only a few
 
 DOUBT = 0.01  # the share of each label that is left open to every class
 ABSENT_CLASS = 0.2  # the presence of a class that a client lacks, against an even mix
+RULED_OUT = -1e4  # finite, so that it can be interpolated
 FEWEST_PROBED_A_CLASS = 50
 SHARPEN_FROM = 0.3  # share of the training
 TRUSTED_SKILLS = (0.68, 0.8)  # over which the model comes to overrule labels
+EVEN_MIXES = (0.6, 0.9)  # the effective share of the classes, over which evenness rises
 
 
 class Sift(Method):
@@ -58,18 +61,26 @@ class Sift(Method):
         # Local epochs must not unlearn the classes that only others hold. Steps pool them anyway.
         presence = shares.sum(1) + ABSENT_CLASS / self.setup.classes
         presence = torch.zeros_like(presence) if self.setup.stepwise else presence.log()
-        evidence = shares.T.log()
-        return kept | {EVIDENCE: evidence.contiguous(), PRESENCE: presence}
+        evidence = shares.T.log().clamp_min(RULED_OUT).contiguous()
+        return kept | {EVIDENCE: evidence, PRESENCE: presence, EVENNESS: _evenness(presence)}
 
     def loss(self, model: nn.Module, batch: Batch, state: State, moment: Moment) -> Tensor:
         logits, trust = model(batch.inputs), self._trust(moment)
         # Leaning on the model stops it memorising, but would fix its mistakes if begun early.
         lateness = max(0, moment.t - SHARPEN_FROM) / (1 - SHARPEN_FROM)
         power = 1 + self.options.sharpen * lateness * trust
-        target = state[EVIDENCE][batch.labels].add(logits.detach(), alpha=power).softmax(1)
+        evidence, opinion, evenness = (
+            state[EVIDENCE][batch.labels],
+            logits.detach(),
+            state[EVENNESS],
+        )
+        sharpened = evidence.add(opinion, alpha=power).add(state[PRESENCE], alpha=power - 1)
+        # Local epochs on a few classes drift towards them, and sharpening would feed that drift.
+        target = (evidence + opinion).lerp(sharpened, evenness).softmax(1)
         if trust < 1:
+            # The same drift keeps the skill low until labels are overruled, so it is no bar there.
             given = torch.zeros_like(target).scatter_(1, batch.labels[:, None], 1)
-            target = given.lerp(target, trust)
+            target = target.lerp(given, (1 - trust) * evenness)
         return nn.functional.cross_entropy(logits + state[PRESENCE], target)
 
     def summarise(
@@ -121,6 +132,12 @@ class Sift(Method):
 
     def _label_counts(self, samples: Samples) -> Tensor:
         return samples.labels.bincount(minlength=self.setup.classes).float()
+
+
+def _evenness(presence: Tensor) -> Tensor:
+    effective = torch.special.entr(presence.softmax(0)).sum().exp() / len(presence)
+    low, high = EVEN_MIXES
+    return ((effective - low) / (high - low)).clamp(0, 1)
 
 
 def by_majority(counts: Tensor) -> Tensor:

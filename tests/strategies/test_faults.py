@@ -145,6 +145,6 @@ def test_classes_are_matched_by_name(run_with, small_scene, tmp_path):
 def test_a_class_that_the_run_has_not_stops_it_before_training(run_with, small_scene, tmp_path):
     node = reworded(small_scene, tmp_path / "client-1", [*"0123456789", "cat"])
 
-    with pytest.raises(InputError, match=r"client-1 has classes .*cat"):
+    with pytest.raises(InputError, match=r"client-1 has the class.*cat"):
         run_with(second_node=node)
     assert not (tmp_path / "run").exists()

@@ -38,8 +38,8 @@ def test_the_target_is_the_posterior_given_client_and_label(stepwise, round_numb
     counts = state["counts"].numpy()
     joint = counts / (counts + other["counts"].numpy()).sum(1, keepdims=True)
     p = softmax(logits.numpy())
-    posterior = p**power * joint.T[batch.labels]
     prior = p if stepwise else p * (joint.sum(1) / joint.sum() + 0.2 / 3)
+    posterior = p * prior ** (power - 1) * joint.T[batch.labels]
     expected = prior / prior.sum(1, keepdims=True) - posterior / posterior.sum(1, keepdims=True)
     np.testing.assert_allclose(model.shift.grad, expected.mean(0), atol=1e-6)
 
@@ -66,6 +66,22 @@ def test_a_weak_model_overrules_no_label(options, is_plain):
     loss = value(method, shard, state, at(advice={"skill": np.array(0.6)}))
 
     assert (loss == pytest.approx(value(make("ce"), shard))) == is_plain
+
+
+@pytest.mark.parametrize(("classes", "depends"), [(3, True), (10, False)])
+def test_local_epochs_on_a_few_classes_neither_sharpen_nor_wait_for_skill(classes, depends):
+    method, (three, _) = make("sift", classes=classes), learnt_shard(300, 90)
+    shard = Held(torch.nn.functional.pad(three.inputs.flatten(1), (0, classes - 3)), three.labels)
+    model = Echo([0.0] * classes)
+    state, _ = method.summarise(model, shard, {}, at(global_model=model))
+    state = method.prepare(model, shard, state, at(advice={"class_sizes": np.full(classes, 500)}))
+
+    early, late, weak = (
+        value(method, shard, state, at(number, advice={"skill": np.array(skill)}), model)
+        for number, skill in ((30, 1.0), (100, 1.0), (30, 0.5))
+    )
+
+    assert (late != early, weak != early) == (depends, depends)
 
 
 def test_the_server_pools_the_skill_and_keeps_the_best():

@@ -7,7 +7,11 @@ from statistics import mean
 
 from benchmarks.cells import arguments, cell, scene, table
 
-METHODS = ["sift", "ce", "gce", "coteaching", "m-dyr-h", "feddiv"]
+METHODS: dict[str, dict[str, object]] = {
+    "sift": {"method": "sift"},
+    "control": {"lr": 0.05, "lr-schedule": "cosine"},  # `ce` with sift's schedule
+    **{name: {"method": name} for name in ("ce", "gce", "coteaching", "m-dyr-h", "feddiv")},
+}
 SCENES = list(
     product(("noniid-#label=3", "noniid-labeldir=0.1"), ("global-asym=0.4", "local-sym=0.3,0.5"))
 )
@@ -21,13 +25,13 @@ def rows(args: Namespace) -> Iterator[list[str]]:
         for partition, noise in SCENES
     ]
     for method in args.methods:
-        scores = [cell(args.work, each, method=method, **PROTOCOL).accuracy for each in folders]
+        scores = [cell(args.work, each, **METHODS[method], **PROTOCOL).accuracy for each in folders]
         yield [f"`{method}`", *(f"{score:.2%}" for score in (*scores, mean(scores)))]
 
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--methods", nargs="+", default=METHODS)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     names = (f"`{partition}`, `{noise}`" for partition, noise in SCENES)
     table(["Method", *names, "Mean"], rows(parser.parse_args()))
 

@@ -135,7 +135,7 @@ class Sift(Method):
 
 
 def _evenness(presence: Tensor) -> Tensor:
-    effective = torch.special.entr(presence.softmax(0)).sum().exp() / len(presence)
+    effective: Tensor = torch.special.entr(presence.softmax(0)).sum().exp() / len(presence)
     low, high = EVEN_MIXES
     return ((effective - low) / (high - low)).clamp(0, 1)
 

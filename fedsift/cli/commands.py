@@ -8,6 +8,7 @@ import typer
 import fedsift
 from fed_protocol.settings import MOVABLE
 from fedsift.cli import building, deploying, showing, sweeping, using
+from fedsift.cli.argument_help import ExplainedCommand
 from fedsift.cli.flags import Verbose, given, with_setting_flags
 from fedsift.cli.terminal import showing_progress
 
@@ -52,9 +53,9 @@ def resume(
         fedsift.resume(run, on=on, **given(changes))
 
 
-app.command()(showing.demo)
-app.command()(building.build)
-app.command("import")(building.import_data)
+app.command(cls=ExplainedCommand)(showing.demo)
+app.command(cls=ExplainedCommand)(building.build)
+app.command("import", cls=ExplainedCommand)(building.import_data)
 for command in (
     showing.inspect,
     run,
@@ -65,5 +66,5 @@ for command in (
     showing.report,
     deploying.serve,
 ):
-    app.command()(command)
+    app.command(cls=ExplainedCommand)(command)
 app.add_typer(deploying.provision, name="provision")

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import fedsift
+from fedsift.cli.argument_help import ExplainedCommand
 from fedsift.cli.terminal import say
 
 Name = Annotated[str, typer.Argument(metavar="CLIENT", help="The client's name.")]
@@ -15,7 +16,7 @@ Folder = Annotated[Path, typer.Option("--dir", help="What `provision init` had a
 provision = typer.Typer(help="Make the keys and folders of a deployment.", no_args_is_help=True)
 
 
-@provision.command()
+@provision.command(cls=ExplainedCommand)
 def init(
     host: Annotated[
         str, typer.Option(help="Where clients reach the coordinator: NAME, or NAME:PORT.")
@@ -29,13 +30,13 @@ def init(
     say(f"Send each client its own folder from {out / 'clients'}, privately: it holds a key.")
 
 
-@provision.command()
+@provision.command(cls=ExplainedCommand)
 def add(client: Name, folder: Folder) -> None:
     """Write a new client's folder. A running coordinator admits it at once."""
     say(f"Send {fedsift.provision_add(client, dir=folder)} to {client}, privately: it holds a key.")
 
 
-@provision.command()
+@provision.command(cls=ExplainedCommand)
 def revoke(client: Name, folder: Folder) -> None:
     """Withdraw a client's key. A running coordinator shuts it out, even during a run."""
     fedsift.provision_revoke(client, dir=folder)

@@ -132,5 +132,22 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("build", "fashion-mnist"),
+        ("import", "a shard to correct"),
+        ("resume", "A run folder"),
+        ("report", "folders with runs"),
+        ("provision add", "The client's name"),
+    ],
+)
+def test_help_explains_the_argument(cli, command, words):
+    code, shown, _ = cli(f"{command} --help")
+
+    assert code == 0
+    assert words in " ".join(shown.replace("│", " ").split())
+
+
 def test_every_public_name_exists():
     assert all(getattr(fedsift, name) is not None for name in fedsift.__all__)

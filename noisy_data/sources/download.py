@@ -8,6 +8,7 @@ from http.client import HTTPException
 from pathlib import Path
 
 from noisy_data.errors import InputError
+from noisy_data.stalls import giving_up_on_silence
 
 Remote = tuple[list[str], str, str]
 """A file's addresses, its name and its MD5."""
@@ -31,7 +32,7 @@ def _fetch(urls: list[str], cache: Path, name: str, md5: str) -> str | None:
     causes = []
     for url in urls:
         try:
-            with redirect_stdout(sys.stderr):
+            with redirect_stdout(sys.stderr), giving_up_on_silence():
                 download_url(url, cache, name, md5)
             return None
         except (OSError, RuntimeError, HTTPException) as error:

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 from torchvision.models.resnet import Bottleneck, ResNet, ResNet50_Weights
 
 from noisy_data.errors import InputError
+from noisy_data.stalls import giving_up_on_silence
 
 GREY, RGB = 1, 3
 
@@ -26,7 +27,9 @@ def imagenet_weights() -> dict[str, Tensor]:
     """Read IMAGENET1K_V1 from torch's cache, after downloading it if it is not there."""
     published = ResNet50_Weights.IMAGENET1K_V1
     try:
-        return dict(published.get_state_dict(progress=False, check_hash=True, weights_only=True))
+        with giving_up_on_silence():
+            state = published.get_state_dict(progress=False, check_hash=True, weights_only=True)
+        return dict(state)
     except Exception as error:  # the network, the disk, the checksum or a damaged cache
         raise InputError(
             f"Cannot get resnet50's ImageNet weights: {type(error).__name__}: {error}. Fetch "

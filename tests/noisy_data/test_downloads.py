@@ -1,6 +1,7 @@
 """torchvision's downloader, with its addresses turned to a server on the loopback interface."""
 
 import hashlib
+import socket
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 from torchvision import datasets
 
+from noisy_data import stalls
 from noisy_data.errors import InputError
 from noisy_data.sources import load_dataset
 from tests.noisy_data.makers import pack, write_cifar10, write_cifar100, write_mnist, write_svhn
@@ -99,3 +101,14 @@ def test_the_others_say_where_their_files_come_from(site, name):
     with pytest.raises(InputError, match=r"authors.*--source"):
         load_dataset(name)
     assert not site.requests
+
+
+def test_a_server_that_never_answers_is_given_up(site, monkeypatch):
+    monkeypatch.setattr(stalls, "SILENT_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setattr(datasets.CIFAR10, "url", f"http://127.0.0.1:{silent.getsockname()[1]}/")
+
+        with pytest.raises(InputError, match=r"--source.*timed out"):
+            load_dataset("cifar10")
+
+    assert socket.getdefaulttimeout() is None

@@ -39,6 +39,26 @@ def describe_write_failure(path: Path, error: OSError) -> str:
     return f"Cannot write {path}: {error.strerror or error}."
 
 
+def write_file(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path.resolve(), content)
+    except OSError as error:
+        raise InputError(describe_write_failure(path, error)) from error
+
+
+def check_file(path: Path, flag: str, suffixes: tuple[str, ...], force: bool) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{flag} must end in {' or '.join(suffixes)}, but got {path}.")
+    try:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Choose another {flag}.")
+        if path.exists() and not force:
+            raise InputError(f"{path} exists. Choose another {flag}, or pass --force.")
+    except OSError as error:
+        raise InputError(describe_write_failure(path, error)) from error
+
+
 def check_destination(out: Path, *, force: bool, is_ours: bool, kind: str) -> None:
     """Refuse an output folder that holds anything; `force` replaces only a `kind` of ours."""
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):

@@ -4,19 +4,13 @@ import logging
 from pathlib import Path
 
 from fedsift.reports.canvas import FORMATS, house_style, render
-from fedsift.reports.destination import (
-    FilesManifest,
-    check_file,
-    check_report,
-    files_folder,
-    write_file,
-)
+from fedsift.reports.destination import FilesManifest, check_report, files_folder
 from fedsift.reports.finding import find
 from fedsift.reports.material import SceneFacts
 from fedsift.reports.page import Report
 from fedsift.reports.scene_chart import scene_figure
 from noisy_data.errors import unknown
-from noisy_data.files import staged_folder
+from noisy_data.files import check_file, staged_folder, write_file
 from noisy_data.inspection import Inspection
 
 log = logging.getLogger("fedsift")

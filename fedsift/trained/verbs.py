@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 
-from fedsift.reports.destination import check_file, write_file
 from fedsift.trained.audit_page import audit_page
 from fedsift.trained.findings import examine
 from fedsift.trained.model import TrainedModel, logits_of, task_of
 from noisy_data.csv_out import csv_bytes
 from noisy_data.errors import InputError
+from noisy_data.files import check_file, write_file
 from noisy_data.importing.unlabelled import read_unlabelled
 from noisy_data.scene import SceneManifest
 from noisy_data.shard import open_shard

@@ -15,6 +15,7 @@ from benchmarks.loopback import wait_until_online
 from docker.demo import NAMES, Demo, compose_command
 from docker.images import build_images
 from noisy_data.shard import open_shard
+from tests.compose.engine import docker, inspect
 from tests.conftest import ROOT
 from tests.deployment.operating import FOREVER, check_loss_and_return, watched_run
 from tests.support import STRATEGIES, metrics, model_bytes, wait_until
@@ -24,14 +25,6 @@ PACED = {"strategy": "chunked", "method": COUNTING, "batch_size": 128}
 PLUGINS = ROOT / "tests" / "deployment"
 
 pytestmark = pytest.mark.compose
-
-
-def docker(*arguments):
-    return subprocess.check_output(["docker", *map(str, arguments)], text=True).strip()
-
-
-def inspect(container):
-    return json.loads(docker("inspect", container))[0]
 
 
 class Containers(Demo):

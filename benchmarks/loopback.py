@@ -69,7 +69,9 @@ class Loopback:
     ) -> None:
         self.root = root
         self.shards = dict(shards)
-        fedsift.provision_init(host=f"{LOOPBACK}:{free_ports()}", clients=list(shards), out=root)
+        if not CoordinatorFolder.find(root):
+            host = f"{LOOPBACK}:{free_ports()}"
+            fedsift.provision_init(host=host, clients=list(shards), out=root)
         self.coordinator = CoordinatorFolder(root / COORDINATOR)
         shutil.copytree(test, self.coordinator.test, dirs_exist_ok=True)
         for name in shards:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 import fedsift
+from fedsift.deployment.proxy import find_nginx
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -19,6 +20,14 @@ def real_data():
     if not (folder / "mnist").is_dir():
         pytest.skip("no real data: set FEDSIFT_TEST_DATA to a folder that holds mnist/")
     return folder
+
+
+@pytest.fixture(scope="session")
+def nginx():
+    try:
+        find_nginx()
+    except fedsift.InputError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,6 @@ from sklearn.datasets import load_digits
 import fedsift
 from benchmarks.loopback import free_ports, wait_until_online
 from fedsift.deployment.folders import CoordinatorFolder
-from fedsift.deployment.proxy import find_nginx
 from tests.deployment.operating import fedsift_command
 from tests.pages import blocks, commands, enter
 from tests.support import model_bytes, patients, read_csv, write_csv
@@ -66,11 +65,7 @@ def wrong_labels(rows, truth, column="label"):
     return sum(row[column] != truth[Path(row["sample"]).name] for row in rows)
 
 
-def test_the_page(truth, tmp_path, monkeypatch):
-    try:
-        find_nginx()
-    except fedsift.InputError as error:
-        pytest.skip(str(error))
+def test_the_page(nginx, truth, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     host = f"127.0.0.1:{free_ports()}"
     with ExitStack() as parties:

@@ -19,7 +19,6 @@ from benchmarks.loopback import Loopback, operators_control
 from fedsift.deployment import flower_private, launcher
 from fedsift.deployment.flower_private import Control, build_bundle
 from fedsift.deployment.keys import node_key_pair
-from fedsift.deployment.proxy import find_nginx
 from fedsift.simulation.bundle import write_app
 from tests.deployment.operating import (
     COUNTING,
@@ -42,11 +41,7 @@ def scene(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def site(scene, tmp_path_factory):
-    try:
-        find_nginx()
-    except fedsift.InputError as error:
-        pytest.skip(str(error))
+def site(nginx, scene, tmp_path_factory):
     shards = {"north": scene / "client-0", "south": scene / "client-1"}
     options = {"allow_gradients": True, "allow_imports": [MODEL, METHOD, COUNTING]}
     root = tmp_path_factory.mktemp("a deployment") / "parties"

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from openpyxl import Workbook
 from PIL import Image
 
 import fedsift
 from tests.conftest import ROOT
+from tests.noisy_data.importing.sources import write_xlsx
 from tests.pages import enter
 from tests.support import patients, write_csv
 
@@ -33,11 +33,8 @@ def documented():
                 yield pytest.param(words, id=f"{page.stem}: {' '.join(words[1:4])}")
 
 
-def write_xlsx(path, rows):
-    book = Workbook()
-    for row in [list(rows[0]), *(list(row.values()) for row in rows)]:
-        book.active.append(row)
-    book.save(path)
+def with_header(rows):
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +46,8 @@ def desk(tmp_path_factory):
         for part in ("scans", "held-back")[: 1 + (number < 10)]:
             (folder / part / row["label"]).mkdir(parents=True, exist_ok=True)
             Image.fromarray(images[number]).save(folder / part / row["label"] / row["file"])
-    write_xlsx(folder / "labels.xlsx", rows)
-    write_xlsx(folder / "patients.xlsx", patients(90))
+    write_xlsx(folder / "labels.xlsx", with_header(rows))
+    write_xlsx(folder / "patients.xlsx", with_header(patients(90)))
     write_csv(folder / "patients.csv", patients(90))
     np.savez(folder / "data.npz", x=images, y=[row["label"] for row in rows])
     fedsift.import_data(folder / "scans", out=folder / "shard")

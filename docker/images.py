@@ -30,6 +30,14 @@ def build_images() -> None:
             _build(context, target, f"fedsift-{target}", base, torch)
 
 
+def download_wheels(folder: Path, *wanted: str | Path) -> None:
+    """Fetch wheels for the images' Python, which may not be this one."""
+    _run(
+        *(sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"),
+        *("--python-version", DEBIAN_PYTHON, "--dest", folder, *wanted),
+    )
+
+
 def _base() -> str:
     wanted = os.environ.get("BASE") or PUBLIC_BASE
     if wanted != "debootstrap" and (_exists(wanted) or _succeeds("docker", "pull", wanted)):
@@ -59,11 +67,7 @@ def _libraries_from_wheels(context: Path) -> str:
     recipe = (context / REQUIREMENTS).read_bytes() + (context / "install-libraries.sh").read_bytes()
     tag = f"fedsift-libraries:{hashlib.sha256(recipe).hexdigest()[:12]}"
     if not _exists(tag):
-        _run(
-            *(sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"),
-            *("--python-version", DEBIAN_PYTHON, "--dest", context / WHEELS),
-            *("--requirement", context / REQUIREMENTS),
-        )
+        download_wheels(context / WHEELS, "--requirement", context / REQUIREMENTS)
         _build(context, "libraries", tag, MADE_BASE, "default")
         for wheel in (context / WHEELS).glob("*.whl"):
             wheel.unlink()

@@ -2,18 +2,16 @@
 
 import secrets
 import subprocess
-import sys
 from contextlib import ExitStack
 from importlib import metadata
 
 import pytest
 
-import fedsift
-from docker.images import DEBIAN_PYTHON, build_images
+from docker.images import build_images, download_wheels
 from tests.compose.engine import docker, inspect
 from tests.pages import blocks
-from tests.support import model_bytes, wait_until
-from tests.sweeps.rigs import records, write_sweep
+from tests.support import wait_until
+from tests.sweeps.rigs import assert_as_plain_runs, write_sweep
 
 pytestmark = pytest.mark.compose
 
@@ -42,9 +40,7 @@ GRID = """
 def image(tmp_path_factory):
     build_images()
     context = tmp_path_factory.mktemp("ray")
-    download = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
-    download += ["--python-version", DEBIAN_PYTHON, "--dest", context / "wheels"]
-    subprocess.run([*download, f"ray=={metadata.version('ray')}"], check=True)
+    download_wheels(context / "wheels", f"ray=={metadata.version('ray')}")
     (context / "Dockerfile").write_text(WITH_RAY)
     docker("build", "--tag", "fedsift-ray", context)
     return "fedsift-ray"
@@ -81,12 +77,7 @@ def files(node, pattern):
 
 def assert_as_on_one_machine(node, folder):
     docker("cp", f"{node}:/tmp/out", folder / "out")
-    cells = records(folder / "out")
-    scene = fedsift.build(**cells[0]["recipe"], out=folder / "scene")
-    for index, cell in enumerate(cells):
-        fedsift.run(scene=scene, out=folder / str(index), **cell["settings"])
-        assert model_bytes(folder / "out" / cell["run"]) == model_bytes(folder / str(index))
-    return cells
+    return assert_as_plain_runs(folder)
 
 
 def test_both_nodes_train_and_every_run_comes_back(nodes, tmp_path):

@@ -5,6 +5,9 @@ import tomllib
 
 import tomli_w
 
+import fedsift
+from tests.support import metrics, model_bytes
+
 TINY = {"dataset": "digits", "clients": 2, "samples": 60, "rounds": 1}
 
 OWN_METHOD = """
@@ -29,6 +32,20 @@ def write_sweep(folder, text):
 
 def records(out):
     return json.loads((out / "sweep.json").read_text())["cells"]
+
+
+def assert_as_plain_runs(desk):
+    """Each cell in desk/out that did not fail equals one unbroken run on this machine."""
+    cells = [record for record in records(desk / "out") if not record["error"]]
+    for index, record in enumerate(cells):
+        scene = fedsift.build(**record["recipe"], out=desk / f"scene-{index}")
+        plain, run = desk / f"plain-{index}", desk / "out" / record["run"]
+        fedsift.run(scene=scene, out=plain, **record["settings"])
+        assert model_bytes(run) == model_bytes(plain)
+        assert [line | {"seconds": 0} for line in metrics(run)] == [
+            line | {"seconds": 0} for line in metrics(plain)
+        ]
+    return cells
 
 
 def snapshot(folder):

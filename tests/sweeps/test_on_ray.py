@@ -18,7 +18,7 @@ from fedsift.simulation.guard import start_guarded
 from fedsift.simulation.superlink import free_port, private_environment
 from tests.conftest import ROOT
 from tests.support import is_alive, metrics, model_bytes, wait_until
-from tests.sweeps.rigs import records, write_sweep
+from tests.sweeps.rigs import assert_as_plain_runs, records, write_sweep
 
 # It keeps state at each client. Files make it hang in round 3 of 4, or end its worker in round 4.
 GATED = """
@@ -73,19 +73,6 @@ def held_at_the_gate(gate, *flags, **environment):
     gate.unlink()
 
 
-def assert_as_if_unbroken(desk):
-    for index, record in enumerate(
-        record for record in records(desk / "out") if not record["error"]
-    ):
-        scene = fedsift.build(**record["recipe"], out=desk / f"scene-{index}")
-        plain, run = desk / f"plain-{index}", desk / "out" / record["run"]
-        fedsift.run(scene=scene, out=plain, **record["settings"])
-        assert model_bytes(run) == model_bytes(plain)
-        assert [line | {"seconds": 0} for line in metrics(run)] == [
-            line | {"seconds": 0} for line in metrics(plain)
-        ]
-
-
 def test_a_sweep_that_is_killed_halfway_ends_with_the_same_figures(desk, here):
     text = """
         [[grid]]
@@ -118,7 +105,7 @@ def test_a_sweep_that_is_killed_halfway_ends_with_the_same_figures(desk, here):
     assert not (desk / "crash-once").exists()
     assert [bool(record["error"]) for record in records(desk / "out")] == [0, 0, 1, 0]
     assert [metrics(halfway[0].run), metrics(halfway[1].run)[:2]] == kept  # with their times
-    assert_as_if_unbroken(desk)
+    assert_as_plain_runs(desk)
     assert list(home.iterdir()) == []
     assert dict(os.environ) == environment
 
@@ -169,7 +156,7 @@ def test_a_cluster_needs_none_of_the_drivers_paths(cluster, desk, here, train):
     first, _ = fedsift.sweep(file, out="out", ray_address=cluster)
 
     assert metrics(first.run)[: len(kept)] == kept  # with their times
-    assert_as_if_unbroken(desk)
+    assert_as_plain_runs(desk)
     opened = (here / "opened").read_text().splitlines()
     assert [path for path in opened if not path.startswith(str(here / "node"))] == []
     for name in ("my_method.py", "first.safetensors", "client-0/inputs.npy", "metrics.jsonl"):

@@ -10,7 +10,7 @@ from benchmarks.cells import arguments, cell, scene, table
 METHODS: dict[str, dict[str, object]] = {
     "sift": {"method": "sift"},
     "control": {"lr": 0.05, "lr-schedule": "cosine"},  # `ce` with sift's schedule
-    **{name: {"method": name} for name in ("ce", "gce", "coteaching", "m-dyr-h", "feddiv")},
+    **{name: {"method": name} for name in ("ce", "sce", "gce", "coteaching", "m-dyr-h", "feddiv")},
 }
 SCENES = list(
     product(("noniid-#label=3", "noniid-labeldir=0.1"), ("global-asym=0.4", "local-sym=0.3,0.5"))

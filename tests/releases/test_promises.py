@@ -20,7 +20,7 @@ from tests.releases import program
 from tests.support import metrics, patients, read_csv, write_csv
 
 # The code comes from the history, so that no data, weights or keys need be committed.
-COMMITS = {"format-1": "f082e8d2f9715fc8602328520527039945547082"}
+COMMITS = {"0.1.0": "cec0a7e23d217834330579a4821efaab327917c3"}
 
 
 @pytest.fixture(scope="module", params=COMMITS.values(), ids=COMMITS)

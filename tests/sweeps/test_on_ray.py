@@ -148,7 +148,7 @@ def test_a_cluster_needs_none_of_the_drivers_paths(cluster, desk, here, train):
     with held_at_the_gate(here / "node" / "gate", "--ray-address", cluster) as (process, worker):
         wait_until(lambda: "started" in states())
         process.send_signal(signal.SIGINT)
-        assert process.wait() != 0
+        assert process.wait(60) != 0
         wait_until(lambda: not is_alive(worker), seconds=60)
     assert states() == ["started", "new"]
     kept = metrics(desk / "out" / records(desk / "out")[0]["run"])

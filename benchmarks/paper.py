@@ -10,8 +10,8 @@ from benchmarks import cells
 from noisy_data.scene import open_scene
 from noisy_data.truth import read_true_labels
 
-RECIPE = {"partition": "noniid-#label=3", "noise": "local-sym=0.3,0.5", "seed": 1}
-PROTOCOL = {"strategy": "weighted-fedavg", "local_epochs": 5, "lr": 0.01, "seed": 1}
+RECIPE = {"partition": "noniid-#label=3", "noise": "local-sym=0.3,0.5"}
+PROTOCOL = {"strategy": "weighted-fedavg", "local_epochs": 5, "lr": 0.01}
 
 
 def answers(run: Path, scene: Path) -> Iterator[list[str]]:
@@ -28,15 +28,17 @@ def answers(run: Path, scene: Path) -> Iterator[list[str]]:
 def main() -> None:
     parser = cells.arguments(__doc__)
     parser.add_argument("--rounds", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=1, help="of the scene and the training")
     arguments = parser.parse_args()
-    scene = cells.scene(arguments.work, "mnist", arguments.source, **RECIPE)
-    settings = PROTOCOL | {"rounds": arguments.rounds}
+    scene = cells.scene(arguments.work, "mnist", arguments.source, seed=arguments.seed, **RECIPE)
+    settings = PROTOCOL | {"rounds": arguments.rounds, "seed": arguments.seed}
     summary = cells.cell(arguments.work, scene, **settings)
     run = cells.run_folder(arguments.work, scene, **settings)
     print(f"Last 10: {summary.accuracy_last10:.2%}. Best: {summary.accuracy_best:.2%}.")
     headings = ["Label", "Samples", "Model says the given class", "Model says the true class"]
     cells.table(headings, answers(run, scene))
-    print(fedsift.report(run, out=arguments.work / "paper.html", force=True))
+    page = arguments.work / f"paper-seed-{arguments.seed}.html"
+    print(fedsift.report(run, out=page, force=True))
 
 
 if __name__ == "__main__":

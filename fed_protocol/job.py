@@ -36,6 +36,12 @@ class Job(BaseModel):
         options = parse_options(kind.Options, self.settings.method_options, name)
         return kind(options, Setup(self.task, self.settings.strategy, self.stepwise))
 
+    def simulation_grid(self) -> str:
+        if self.settings.grid != "auto":
+            return self.settings.grid
+        # Flower's simulation takes at least 100 ms a step.
+        return "local" if self.stepwise else "flower"
+
     def augmentation(self) -> Augmentation:
         return augmentation_for(self.settings.augment, self.task.dataset)
 

@@ -103,7 +103,4 @@ def _grid_name(launch: Launch, node: NodeFacts) -> str:
         raise InputError("The local grid cannot reach nodes that hold their own shards.")
     if job.settings.grid == "stream":
         raise InputError("The stream grid needs a coordinator that `fedsift provision` made.")
-    if job.settings.grid != "auto":
-        return job.settings.grid
-    # Flower's simulation takes at least 100 ms a step.
-    return "local" if job.stepwise and not node.client else "flower"
+    return "flower" if node.client else job.simulation_grid()

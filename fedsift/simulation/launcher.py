@@ -67,7 +67,7 @@ def _final_status(superlink: SuperLink) -> str:
 def _federation_config(plan: Plan) -> str:
     settings, clients = plan.job.settings, len(plan.scene.clients)
     workers = min(clients, settings.workers or max(1, cores() // settings.threads))
-    if settings.grid == "local" or (settings.grid == "auto" and plan.job.stepwise):
+    if plan.job.simulation_grid() == "local":
         workers = 1  # Ray answers only the first question
     config: dict[str, float] = {
         "num-supernodes": clients,

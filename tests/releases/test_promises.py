@@ -20,7 +20,7 @@ from tests.releases import program
 from tests.support import metrics, patients, read_csv, write_csv
 
 # The code comes from the history, so that no data, weights or keys need be committed.
-COMMITS = {"0.1.0": "cec0a7e23d217834330579a4821efaab327917c3"}
+COMMITS = {"0.1.0": "24dc187fde6a475b18116f531c9eba34e187b7b6"}
 
 
 @pytest.fixture(scope="module", params=COMMITS.values(), ids=COMMITS)

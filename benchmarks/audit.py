@@ -12,9 +12,9 @@ from sklearn.metrics import average_precision_score, f1_score
 
 import fedsift
 from benchmarks.cells import arguments, cell, run_folder, scene, table
-from fedsift.trained.findings import examine
-from noisy_data.scene import open_scene
-from noisy_data.truth import read_true_labels
+from fedsift.inference.findings import examine
+from noisy_data.storage.scene import open_scene
+from noisy_data.synthesis.truth import read_true_labels
 
 PARTITIONS, NOISES = ("iid", "noniid-#label=3"), ("global-sym=0.4", "global-asym=0.4", "clean")
 CLEANLAB_SCORES = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")

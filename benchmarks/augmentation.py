@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from noisy_data.dataset import Task
-from noisy_data.shard import Part, Shard, write_shard
-from noisy_learning.augment import augmentation_for
-from noisy_learning.devices import torch_threads
-from noisy_learning.samples import Samples
+from noisy_data.schema.task import Task
+from noisy_data.storage.shard import Part, Shard, write_shard
+from noisy_learning.data.augment import augmentation_for
+from noisy_learning.data.samples import Samples
+from noisy_learning.training.devices import torch_threads
 
 TARGET = 5
 BATCH = 128

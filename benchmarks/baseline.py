@@ -10,7 +10,7 @@ import tomli_w
 
 from fedsift.simulation.launcher import flwr_run
 from fedsift.simulation.superlink import simulation_superlink
-from noisy_data.scene import open_scene
+from noisy_data.storage.scene import open_scene
 
 
 def baseline_round_seconds(scene: Path, work: Path, rounds: int, cores: int) -> list[float]:

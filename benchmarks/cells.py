@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import fedsift
-from server_app.records import RunConfig, Summary
+from fed_protocol.run_format import RunConfig, Summary
 
 
 def arguments(description: str | None) -> ArgumentParser:

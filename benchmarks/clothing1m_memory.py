@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from noisy_data.build import Recipe, build_scene
-from noisy_data.files import check_free_space
-from noisy_data.sources import clothing1m
+from fedsift_base.files import check_free_space
+from noisy_data.datasets import clothing1m
+from noisy_data.synthesis.build import Recipe, build_scene
 
 TARGET_BYTES = 1e9
 CLASSES = 14

@@ -15,16 +15,15 @@ from benchmarks import cells
 from benchmarks.floor import Floor
 from benchmarks.loopback import Loopback
 from fed_protocol.messages import Client, ClientFacts
-from fed_protocol.run_files import MODEL
+from fed_protocol.run_format import MODEL, read_metrics
 from fed_protocol.settings import Settings
-from noisy_data.build import Recipe, write_scene
-from noisy_data.scene import open_scene
-from noisy_data.sources import load_dataset
-from noisy_learning.devices import torch_threads
-from server_app.launch import new_launch
-from server_app.run_folder import read_metrics
-from server_app.traffic import next_round
-from strategies.loop import Turnout
+from noisy_data.datasets import load_dataset
+from noisy_data.storage.scene import open_scene
+from noisy_data.synthesis.build import Recipe, write_scene
+from noisy_learning.training.devices import torch_threads
+from server_app.runner.launch import new_launch
+from server_app.runner.traffic import next_round
+from strategies.engine.loop import Turnout
 
 BATCH, ROUNDS, TEST_SAMPLES = 128, 6, 100
 FEW_STEPS = 3

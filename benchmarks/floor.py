@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from noisy_data.scene import open_scene
-from noisy_data.shard import Shard
+from noisy_data.storage.scene import open_scene
+from noisy_data.storage.shard import Shard
 from noisy_learning.models.cnn import CNN
 
 

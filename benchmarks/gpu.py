@@ -18,15 +18,15 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from benchmarks.augmentation import BATCH, PerSampleImages, cifar_samples, synthetic_cifar
-from noisy_data.errors import InputError
-from noisy_data.shard import Part, Shard, write_shard
-from noisy_data.sources import load_dataset
-from noisy_learning.devices import resolve_device, uses_bfloat16
-from noisy_learning.learner import Learner, Visit
-from noisy_learning.method import Progress, Setup
+from fedsift_base.errors import InputError
+from noisy_data.datasets import load_dataset
+from noisy_data.storage.shard import Part, Shard, write_shard
+from noisy_learning.methods.base import Progress, Setup
 from noisy_learning.methods.ce import CrossEntropy
 from noisy_learning.models.blueprint import Blueprint
-from noisy_learning.optimizer import Optimizer
+from noisy_learning.training.devices import resolve_device, uses_bfloat16
+from noisy_learning.training.learner import Learner, Visit
+from noisy_learning.training.optimizer import Optimizer
 
 TARGET = 5
 GPU_SAMPLES, CPU_SAMPLES = 50_000, 8

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks import cells
-from noisy_data.errors import unknown
+from fedsift_base.errors import unknown
 from noisy_learning.methods import METHODS
 
 RECIPE = {"samples": 6000, "clients": 4, "partition": "iid", "noise": "global-sym=0.4"}

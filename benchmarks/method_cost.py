@@ -7,11 +7,11 @@ from pathlib import Path
 
 from benchmarks import cells
 from fed_protocol.settings import Settings
-from noisy_learning.devices import torch_threads
-from noisy_learning.learner import Learner, Visit
-from noisy_learning.method import Progress
-from noisy_learning.samples import Samples
-from server_app.preflight import make_plan
+from noisy_learning.data.samples import Samples
+from noisy_learning.methods.base import Progress
+from noisy_learning.training.devices import torch_threads
+from noisy_learning.training.learner import Learner, Visit
+from server_app.runner.preflight import make_plan
 
 TARGET = 1.1
 SINGLE_PASS = ("mixup", "sce", "gce", "mae", "logit-adjust")

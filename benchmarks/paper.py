@@ -7,8 +7,8 @@ import numpy as np
 
 import fedsift
 from benchmarks import cells
-from noisy_data.scene import open_scene
-from noisy_data.truth import read_true_labels
+from noisy_data.storage.scene import open_scene
+from noisy_data.synthesis.truth import read_true_labels
 
 RECIPE = {"partition": "noniid-#label=3", "noise": "local-sym=0.3,0.5"}
 PROTOCOL = {"strategy": "weighted-fedavg", "local_epochs": 5, "lr": 0.01}

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 import fedsift
-from noisy_data.build import Recipe, write_scene
-from noisy_data.errors import InputError
-from noisy_data.sources import load_dataset
-from server_app.run_folder import read_metrics
+from fed_protocol.run_format import read_metrics
+from fedsift_base.errors import InputError
+from noisy_data.datasets import load_dataset
+from noisy_data.synthesis.build import Recipe, write_scene
 
 MODELS = ("vgg16", "resnet18")
 CLIENTS, BATCH = 2, 32

@@ -7,7 +7,7 @@ from statistics import mean
 
 import fedsift
 from benchmarks.cells import arguments, cell, run_folder, scene, table
-from server_app.records import RunConfig
+from fed_protocol.run_format import RunConfig
 
 PARTITIONS = ["iid", "noniid-quantity=0.1", "noniid-labeldir=0.1", "noniid-#label=3"]
 NOISES = ["global-sym=0.4", "global-asym=0.4", "local-sym=0.3,0.5", "local-asym=0.3,0.5"]

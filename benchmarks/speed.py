@@ -21,7 +21,7 @@ from benchmarks import augmentation, clothing1m_memory, method_cost
 from benchmarks.baseline import baseline_round_seconds
 from benchmarks.cells import arguments, table
 from benchmarks.floor import Floor
-from server_app.run_folder import read_metrics
+from fed_protocol.run_format import read_metrics
 
 TURNS = 3
 Row = tuple[str, str, str, str]

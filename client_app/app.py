@@ -11,10 +11,10 @@ from client_app.guard import discreetly
 from client_app.node import Node, RefusalError, is_deployed
 from client_app.session import LocalClient, client_for
 from fed_protocol import messages
-from fed_protocol.grids.stream.dialer import Dialer
 from fed_protocol.settings import Settings
-from noisy_data.shard import open_shard
-from noisy_learning.devices import torch_threads
+from fed_protocol.transport.stream.dialer import Dialer
+from noisy_data.storage.shard import open_shard
+from noisy_learning.training.devices import torch_threads
 
 APP_PATH = "client_app.app:app"
 HANDLERS: dict[str, Callable[[LocalClient, Message], RecordDict]] = {

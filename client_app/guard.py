@@ -13,7 +13,7 @@ from flwr.app import Context, Error, Message
 from client_app.node import RefusalError, is_deployed
 from fed_protocol.job import Job
 from fed_protocol.messages import DECLINED
-from noisy_learning.registry import is_import_path
+from fedsift_base.registry import is_import_path
 
 log = logging.getLogger("flwr")  # the one that a node's process shows
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from flwr.app import Context
 
 from fed_protocol.messages import ClientFacts
-from fed_protocol.run_files import CLIENT_STATES
+from fed_protocol.run_format import CLIENT_STATES
 from fed_protocol.settings import Settings
-from noisy_data.agreement import shareable
-from noisy_data.errors import InputError
-from noisy_data.scene import client_folder
-from noisy_data.shard import Shard
+from fedsift_base.errors import InputError
+from noisy_data.schema.agreement import shareable
+from noisy_data.storage.scene import client_folder
+from noisy_data.storage.shard import Shard
 
 DEPLOYED_MIN_CHUNK = 16
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from client_app.node import RefusalError
 from fed_protocol.job import Job
-from fed_protocol.run_files import AT_A_CLIENT, CLIENT_STATES, MODEL, RunConfig, library_versions
-from noisy_data.files import write_whole
-from noisy_data.shard import Shard
+from fed_protocol.run_format import AT_A_CLIENT, CLIENT_STATES, MODEL, RunConfig, library_versions
+from fedsift_base.files import write_whole
+from noisy_data.storage.shard import Shard
 
 LATEST = "latest"
 

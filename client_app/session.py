@@ -12,11 +12,11 @@ from client_app.state_store import StateStore
 from fed_protocol import messages
 from fed_protocol.job import Job
 from fed_protocol.settings import Settings
-from noisy_data.shard import Shard, open_shard
-from noisy_learning.devices import resolve_device
-from noisy_learning.learner import Learner, Visit
-from noisy_learning.method import Progress, State
-from noisy_learning.samples import Samples
+from noisy_data.storage.shard import Shard, open_shard
+from noisy_learning.data.samples import Samples
+from noisy_learning.methods.base import Progress, State
+from noisy_learning.training.devices import resolve_device
+from noisy_learning.training.learner import Learner, Visit
 
 
 class Session:

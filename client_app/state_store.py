@@ -8,9 +8,9 @@ import torch
 from safetensors import SafetensorError
 
 from client_app.node import RefusalError
-from noisy_data.errors import InputError, RunError
-from noisy_data.files import describe_write_failure, write_whole
-from noisy_learning.method import State
+from fedsift_base.errors import InputError, RunError
+from fedsift_base.files import describe_write_failure, write_whole
+from noisy_learning.methods.base import State
 
 Stamp = tuple[int, int]  # the round, and the stage within it
 PREPARED, FINISHED = 0, 1

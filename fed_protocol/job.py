@@ -3,15 +3,16 @@
 from pydantic import BaseModel, ConfigDict
 
 from fed_protocol.settings import Settings
-from noisy_data.dataset import Task
-from noisy_data.errors import InputError
-from noisy_learning.augment import Augmentation, augmentation_for
-from noisy_learning.method import Method, Setup
+from fedsift_base.errors import InputError
+from fedsift_base.options import parse_options
+from fedsift_base.registry import look_up
+from noisy_data.schema.task import Task
+from noisy_learning.data.augment import Augmentation, augmentation_for
 from noisy_learning.methods import METHODS
+from noisy_learning.methods.base import Method, Setup
 from noisy_learning.models import default_model
 from noisy_learning.models.blueprint import Blueprint
-from noisy_learning.optimizer import GlobalUpdate, Optimizer
-from noisy_learning.registry import look_up, parse_options
+from noisy_learning.training.optimizer import GlobalUpdate, Optimizer
 
 
 class Job(BaseModel):

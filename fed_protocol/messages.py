@@ -12,8 +12,8 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from noisy_data.dataset import Task
-from noisy_data.shard import Shard
+from noisy_data.schema.task import Task
+from noisy_data.storage.shard import Shard
 from noisy_learning.arrays import Arrays
 
 # Message types

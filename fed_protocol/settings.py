@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
+from fedsift_base.options import Options, validate
 from noisy_learning.methods import METHODS
 from noisy_learning.models import MODELS
-from noisy_learning.registry import Options, validate
 
 MAX_CONFIG_BYTES = 2**20
 OWN = "or your own, as package.module:Name."

@@ -7,20 +7,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fedsift.demonstration import demo
+    from fedsift.api.demo import demo
+    from fedsift.api.runs import resume, run
+    from fedsift.api.scenes import build, inspect
+    from fedsift.api.shards import import_data
     from fedsift.deployment.provisioning import provision_add, provision_init, provision_revoke
     from fedsift.deployment.serving import serve
+    from fedsift.inference.verbs import audit, load_model, predict
     from fedsift.reports.verbs import report
-    from fedsift.runs import resume, run
-    from fedsift.scenes import build, inspect
-    from fedsift.shards import import_data
     from fedsift.sweeps.verbs import sweep
-    from fedsift.trained.verbs import audit, load_model, predict
-    from noisy_data.errors import InputError, RunError
-    from noisy_learning.method import Method, Moment, Progress, State
-    from noisy_learning.registry import Options
-    from noisy_learning.samples import Batch, Samples
-    from strategies.base import RoundStrategy
+    from fedsift_base.errors import InputError, RunError
+    from fedsift_base.options import Options
+    from noisy_learning.data.samples import Batch, Samples
+    from noisy_learning.methods.base import Method, Moment, Progress, State
+    from strategies.engine.base import RoundStrategy
 
 __all__ = [
     "Batch",
@@ -52,20 +52,20 @@ __all__ = [
 
 # Imported on first use, so that `fedsift --help` does not wait for torch.
 _HOMES = {
-    "fedsift.demonstration": ("demo",),
+    "fedsift.api.demo": ("demo",),
     "fedsift.deployment.provisioning": ("provision_add", "provision_init", "provision_revoke"),
     "fedsift.deployment.serving": ("serve",),
     "fedsift.reports.verbs": ("report",),
-    "fedsift.runs": ("resume", "run"),
-    "fedsift.scenes": ("build", "inspect"),
-    "fedsift.shards": ("import_data",),
+    "fedsift.api.runs": ("resume", "run"),
+    "fedsift.api.scenes": ("build", "inspect"),
+    "fedsift.api.shards": ("import_data",),
     "fedsift.sweeps.verbs": ("sweep",),
-    "fedsift.trained.verbs": ("audit", "load_model", "predict"),
-    "noisy_data.errors": ("InputError", "RunError"),
-    "noisy_learning.method": ("Method", "Moment", "Progress", "State"),
-    "noisy_learning.registry": ("Options",),
-    "noisy_learning.samples": ("Batch", "Samples"),
-    "strategies.base": ("RoundStrategy",),
+    "fedsift.inference.verbs": ("audit", "load_model", "predict"),
+    "fedsift_base.errors": ("InputError", "RunError"),
+    "noisy_learning.methods.base": ("Method", "Moment", "Progress", "State"),
+    "fedsift_base.options": ("Options",),
+    "noisy_learning.data.samples": ("Batch", "Samples"),
+    "strategies.engine.base": ("RoundStrategy",),
 }
 
 

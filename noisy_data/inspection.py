@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from noisy_data.dataset import Ints
-from noisy_data.errors import InputError
-from noisy_data.scene import SceneManifest, open_scene
-from noisy_data.shard import Shard, ShardManifest, open_shard
-from noisy_data.truth import read_true_labels
+from fedsift_base.errors import InputError
+from noisy_data.schema.task import Ints
+from noisy_data.storage.scene import SceneManifest, open_scene
+from noisy_data.storage.shard import Shard, ShardManifest, open_shard
+from noisy_data.synthesis.truth import read_true_labels
 
 
 class ClientFacts(BaseModel):

@@ -9,18 +9,18 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fed_protocol.messages import NodeFacts
-from fed_protocol.run_files import RunConfig
+from fed_protocol.run_format import RunConfig
 from fed_protocol.settings import Settings
-from noisy_data.build import Recipe, build_scene
-from noisy_data.errors import InputError, RunError
+from fedsift_base.errors import InputError, RunError
+from noisy_data.synthesis.build import Recipe, build_scene
+from server_app.clients.handshake import ask_a_node, wrong_node_count
+from server_app.clients.site import RUNNING_LOCK, Site
+from server_app.relay import BAD_INPUT, FAILED, MarkedLines
 
 # This imports the ClientApp too. Doing so later would race the simulation's own loader.
-from server_app.coordinator import run_on_grid, run_on_local_grid
-from server_app.deployed import run_deployed
-from server_app.handshake import ask_a_node, wrong_node_count
-from server_app.launch import Launch, new_launch, resumed_launch
-from server_app.marks import BAD_INPUT, FAILED, MarkedLines
-from server_app.site import RUNNING_LOCK, Site
+from server_app.runner.coordinator import run_on_grid, run_on_local_grid
+from server_app.runner.deployed import run_deployed
+from server_app.runner.launch import Launch, new_launch, resumed_launch
 
 RESUME = "resume"
 LOCK_SECONDS = 10

@@ -1,14 +1,14 @@
 """Who trains when. To add a strategy: a `RoundStrategy`, and a line in `STRATEGIES`."""
 
 STRATEGIES = {
-    "fedavg": "strategies.fedavg:PlainFedAvg",
-    "weighted-fedavg": "strategies.fedavg:WeightedFedAvg",
+    "fedavg": "strategies.fedavg.fedavg:PlainFedAvg",
+    "weighted-fedavg": "strategies.fedavg.fedavg:WeightedFedAvg",
     "cycle": "strategies.cycle:Cycle",
-    "chunked": "strategies.chunked:Chunked",
-    "semi-centralized": "strategies.semi_centralized:SemiCentralized",
-    "fedprox": "strategies.fedprox:FedProx",
-    "fedadam": "strategies.fedadam:FedAdam",
-    "fedmedian": "strategies.fedmedian:FedMedian",
-    "fedtrimmedavg": "strategies.fedtrimmedavg:FedTrimmedAvg",
-    "krum": "strategies.krum:Krum",
+    "chunked": "strategies.fedsgd.chunked:Chunked",
+    "semi-centralized": "strategies.fedsgd.semi_centralized:SemiCentralized",
+    "fedprox": "strategies.flower.fedprox:FedProx",
+    "fedadam": "strategies.flower.fedadam:FedAdam",
+    "fedmedian": "strategies.flower.fedmedian:FedMedian",
+    "fedtrimmedavg": "strategies.flower.fedtrimmedavg:FedTrimmedAvg",
+    "krum": "strategies.flower.krum:Krum",
 }

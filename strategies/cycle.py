@@ -8,8 +8,8 @@ from flwr.app import ArrayRecord, ConfigRecord, Message
 from flwr.serverapp import Grid
 
 from fed_protocol import messages as m
-from strategies.base import Aggregate, RoundStrategy
-from strategies.round import Round
+from strategies.engine.base import Aggregate, RoundStrategy
+from strategies.engine.round import Round
 
 log = logging.getLogger("fedsift")
 

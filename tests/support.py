@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
-from server_app.run_folder import RunFolder
+from server_app.storage.run_folder import RunFolder
 
 STRATEGIES = ["fedavg", "weighted-fedavg", "cycle", "chunked", "semi-centralized"]
 

@@ -4,7 +4,7 @@ import sys
 
 from fedsift.cli.commands import app
 from fedsift.cli.terminal import complain
-from noisy_data.errors import InputError, RunError
+from fedsift_base.errors import InputError, RunError
 
 BAD_INPUT, FAILED = 2, 1
 

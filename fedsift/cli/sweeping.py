@@ -9,7 +9,7 @@ import fedsift
 from fedsift.cli.flags import Verbose
 from fedsift.cli.terminal import say, show_table, showing_progress
 from fedsift.sweeps.wording import describe, varying_keys
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 
 if TYPE_CHECKING:
     from fedsift.sweeps.cells import CellStatus

@@ -17,9 +17,9 @@ from fedsift.deployment.flower_private import NodeTasks, build_bundle, sign_off
 from fedsift.deployment.folders import LOOPBACK, ClientConfig, ClientFolder
 from fedsift.deployment.services import Service, only_one, supervise, workplace
 from fedsift.simulation.superlink import free_port
-from noisy_data.errors import InputError
-from noisy_data.files import write_whole
-from noisy_data.shard import open_shard
+from fedsift_base.errors import InputError
+from fedsift_base.files import write_whole
+from noisy_data.storage.shard import open_shard
 
 CONNECTED = re.compile(r"SuperNode ID: (\d+)")
 

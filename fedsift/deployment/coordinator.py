@@ -12,8 +12,8 @@ from fedsift.deployment import proxy
 from fedsift.deployment.flower_private import Control
 from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
 from fedsift.deployment.services import Service, only_one, supervise, workplace
-from noisy_data.errors import InputError, unknown
-from server_app.site import SITE_VARIABLE, Site
+from fedsift_base.errors import InputError, unknown
+from server_app.clients.site import SITE_VARIABLE, Site
 
 PART_VARIABLE = "FEDSIFT_PART"  # set by the compose file, whose services have these names
 PARTS = SUPERLINK, EXECUTOR, PROXY = "superlink", "executor", "proxy"

@@ -7,9 +7,9 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field, StrictBool, StrictInt
 
 from fed_protocol.settings import read_settings_file
-from noisy_data.errors import InputError
-from noisy_data.manifest import Manifest
-from noisy_learning.registry import Options, validate
+from fedsift_base.errors import InputError
+from fedsift_base.manifest import Manifest
+from fedsift_base.options import Options, validate
 
 COORDINATOR, CLIENTS = "coordinator", "clients"
 CONFIG, STATE = "config", "state"

@@ -12,17 +12,16 @@ from pathlib import Path
 import httpx
 from filelock import FileLock, Timeout
 
-from fed_protocol.run_files import is_run
+from fed_protocol.run_format import Summary, is_run
 from fed_protocol.settings import Settings
 from fedsift.deployment.flower_private import COMPLETED, Control, build_bundle
 from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
 from fedsift.deployment.mirror import Mirror
 from fedsift.deployment.services import bypass_proxies, only_one
-from noisy_data.errors import InputError, RunError
-from noisy_data.files import check_destination, describe_write_failure
-from server_app.marks import Relay
-from server_app.records import Summary
-from server_app.site import RUNNING_LOCK
+from fedsift_base.errors import InputError, RunError
+from fedsift_base.files import check_destination, describe_write_failure
+from server_app.clients.site import RUNNING_LOCK
+from server_app.relay import Relay
 
 LOOK_SECONDS = 0.5
 REACH_SECONDS = 30.0  # a coordinator that was just started needs some

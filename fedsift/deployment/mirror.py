@@ -5,12 +5,11 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from fed_protocol.run_files import CHECKPOINT, METRICS, MODEL, RunConfig, is_run
+from fed_protocol.run_format import CHECKPOINT, METRICS, MODEL, RunConfig, Summary, is_run
 from fedsift.deployment.folders import CoordinatorFolder
 from fedsift.deployment.provisioning import READABLE_FILE, WRITABLE
-from noisy_data.errors import InputError
-from noisy_data.files import staged_folder, write_whole
-from server_app.records import Summary
+from fedsift_base.errors import InputError
+from fedsift_base.files import staged_folder, write_whole
 
 WORK = "work-"
 # The checkpoint goes first: a copy is whole as long as its metrics are not behind it.

@@ -19,8 +19,8 @@ from fedsift.deployment.folders import (
 )
 from fedsift.deployment.image_context import docker_file, write_image_context
 from fedsift.deployment.keys import Authority, node_key_pair
-from noisy_data.errors import InputError, raise_all, unknown
-from noisy_data.files import describe_write_failure, staged_folder, write_whole
+from fedsift_base.errors import InputError, raise_all, unknown
+from fedsift_base.files import describe_write_failure, staged_folder, write_whole
 
 DEFAULT_PORT = 8443
 PORTS = 4

@@ -5,9 +5,9 @@ import re
 import shutil
 from pathlib import Path
 
-from fed_protocol.grids.stream.link import ROUTE
+from fed_protocol.transport.stream.link import ROUTE
 from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 
 # All that a registered node needs. Registering and unregistering are the operator's business.
 FLEET_ROUTES = (

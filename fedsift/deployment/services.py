@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 
 from fedsift.deployment.folders import LOOPBACK
 from fedsift.simulation.superlink import private_environment
-from noisy_data.errors import InputError
-from noisy_data.files import describe_write_failure
+from fedsift_base.errors import InputError
+from fedsift_base.files import describe_write_failure
 
 TICK_SECONDS = 0.5
 SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 30.0

@@ -5,7 +5,7 @@ from pathlib import Path
 from fedsift.deployment.client import serve_client
 from fedsift.deployment.coordinator import serve_coordinator
 from fedsift.deployment.folders import ClientFolder, CoordinatorFolder
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 
 
 def serve(folder: str | Path, *, shard: str | Path | None = None) -> None:

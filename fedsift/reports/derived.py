@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from fedsift.reports.pooling import Pool
-from noisy_data.errors import InputError
-from noisy_data.noise import Noise
+from fedsift_base.errors import InputError
+from noisy_data.synthesis.noise import Noise
 
 CLEAN = "clean"
 

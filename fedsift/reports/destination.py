@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import ClassVar
 
-from noisy_data.files import check_file, check_replaceable
-from noisy_data.manifest import Manifest
+from fedsift_base.files import check_file, check_replaceable
+from fedsift_base.manifest import Manifest
 
 
 class FilesManifest(Manifest):

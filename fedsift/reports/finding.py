@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from fed_protocol.run_files import CHECKPOINT, METRICS, RunConfig
+from fed_protocol.run_format import CHECKPOINT, METRICS, RunConfig
 from fedsift.reports.material import Run, SceneFacts
 from fedsift.sweeps.manifest import CellRecord, SweepManifest
-from noisy_data.errors import InputError, raise_all
+from fedsift_base.errors import InputError, raise_all
 from noisy_data.inspection import Inspection
-from noisy_data.scene import SceneManifest
-from noisy_data.shard import ShardManifest
+from noisy_data.storage.scene import SceneManifest
+from noisy_data.storage.shard import ShardManifest
 
 
 class Gap(NamedTuple):

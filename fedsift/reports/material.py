@@ -7,12 +7,18 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from fed_protocol.run_files import AT_A_CLIENT, METRICS, RunConfig
-from noisy_data.errors import InputError
+from fed_protocol.run_format import (
+    AT_A_CLIENT,
+    METRICS,
+    RoundMetrics,
+    RunConfig,
+    Summary,
+    summarise,
+)
+from fedsift_base.errors import InputError
 from noisy_data.inspection import Inspection, inspect_folder
-from noisy_data.scene import SceneManifest
-from noisy_data.truth import TRUTH, TruthManifest
-from server_app.records import RoundMetrics, Summary, summarise
+from noisy_data.storage.scene import SceneManifest
+from noisy_data.synthesis.truth import TRUTH, TruthManifest
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from fedsift.reports.material import Run
 from fedsift.reports.traits import DEFAULTS, MARKS, Traits, traits_of
-from noisy_data.noise import FORMS
+from noisy_data.synthesis.noise import FORMS
 from noisy_learning.methods import METHODS
 from strategies import STRATEGIES
 

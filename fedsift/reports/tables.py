@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import NamedTuple
 
+from fed_protocol.run_format import LAST
 from fedsift.reports.paper import TITLE, Comparison
 from fedsift.reports.pooling import SCENE, TRAINING, Estimate, Pool, Section
-from server_app.records import LAST
 
 MOST_PARTITIONS, MOST_SCENES = 4, 3  # side by side
 

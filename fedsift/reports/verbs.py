@@ -9,8 +9,8 @@ from fedsift.reports.finding import find
 from fedsift.reports.material import SceneFacts
 from fedsift.reports.page import Report
 from fedsift.reports.scene_chart import scene_figure
-from noisy_data.errors import unknown
-from noisy_data.files import check_file, staged_folder, write_file
+from fedsift_base.errors import unknown
+from fedsift_base.files import check_file, staged_folder, write_file
 from noisy_data.inspection import Inspection
 
 log = logging.getLogger("fedsift")

@@ -16,6 +16,7 @@ PACKAGES = (
     "fed_protocol",
     "noisy_learning",
     "noisy_data",
+    "fedsift_base",
 )
 
 

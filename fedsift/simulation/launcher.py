@@ -12,10 +12,10 @@ import torch
 
 from fedsift.simulation.bundle import write_app
 from fedsift.simulation.superlink import SuperLink, simulation_superlink
-from noisy_data.errors import RunError
-from server_app.local_grid import WORKERS_A_GPU, cores
-from server_app.marks import Relay
-from server_app.preflight import Plan
+from fedsift_base.errors import RunError
+from server_app.relay import Relay
+from server_app.runner.local_grid import WORKERS_A_GPU, cores
+from server_app.runner.preflight import Plan
 
 COMPLETED = "finished:completed"
 STATUS_SECONDS = 60

@@ -15,7 +15,7 @@ from site import getuserbase
 import tomli_w
 
 from fedsift.simulation.guard import start_guarded
-from noisy_data.errors import RunError
+from fedsift_base.errors import RunError
 
 CONNECTION = "fedsift"
 START_SECONDS = 120

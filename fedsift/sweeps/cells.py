@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from fed_protocol.run_files import METRICS, RunConfig, is_run
+from fed_protocol.run_format import METRICS, RunConfig, Summary, is_run
 from fed_protocol.settings import Settings
 from fedsift.sweeps.checks import Checker, Resolved
 from fedsift.sweeps.fingerprints import code_fingerprint
@@ -14,9 +14,8 @@ from fedsift.sweeps.grid import Choice
 from fedsift.sweeps.problems import Problems
 from fedsift.sweeps.recipes import folder_name
 from fedsift.sweeps.scene_store import KnownScene, SceneStore
-from noisy_data.errors import InputError
-from noisy_data.shard import checksum_of
-from server_app.records import Summary
+from fedsift_base.errors import InputError
+from noisy_data.storage.shard import checksum_of
 
 RUNS = "runs"
 # They change nothing in a result. The scene and a weights file count by their content.

@@ -10,11 +10,11 @@ from torch.overrides import TorchFunctionMode
 from fed_protocol.settings import Settings
 from fedsift.sweeps.problems import Problems
 from fedsift.sweeps.scene_store import KnownScene
-from noisy_data.dataset import IMAGES, Task
+from fedsift_base.registry import is_import_path, look_up
+from noisy_data.schema.task import IMAGES, Task
 from noisy_learning.methods import METHODS
 from noisy_learning.models import MODELS
-from noisy_learning.registry import is_import_path, look_up
-from server_app.preflight import Federation, Plan, make_plan
+from server_app.runner.preflight import Federation, Plan, make_plan
 
 FLOPS_A_WEIGHT = 6  # a multiplication and an addition, once forwards and twice backwards
 # Data that none of our methods or augmentations refuses.

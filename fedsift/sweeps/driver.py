@@ -18,8 +18,8 @@ from fedsift.sweeps.orders import EVENT_MARK, CellOrder, Event, Orders
 from fedsift.sweeps.shares import Share, has_room, share_of
 from fedsift.sweeps.tasks import Luggage, Update, run_away, run_in_place
 from fedsift.sweeps.travel import files_in, land, pack
-from noisy_data.errors import InputError, RunError
-from noisy_data.truth import TRUTH
+from fedsift_base.errors import InputError, RunError
+from noisy_data.synthesis.truth import TRUTH
 
 TICK_SECONDS = 10.0
 LOCAL_STORE_BYTES = 80 * 2**20  # near Ray's least: nothing large travels on one machine

@@ -12,7 +12,7 @@ from fedsift.sweeps.named_code import named_code
 from fedsift.sweeps.orders import CellOrder, Event, Orders
 from fedsift.sweeps.shares import cores_wanted
 from fedsift.sweeps.wording import describe_all
-from server_app.local_grid import cores
+from server_app.runner.local_grid import cores
 
 log = logging.getLogger("fedsift")
 

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from fed_protocol.run_files import library_versions
+from fed_protocol.run_format import library_versions
 from fed_protocol.settings import Settings
 from fedsift.sweeps.named_code import named_code
-from noisy_data.errors import InputError
-from noisy_data.files import sha256_of
-from noisy_data.shard import checksum_of
-from noisy_learning.registry import is_import_path
+from fedsift_base.errors import InputError
+from fedsift_base.files import sha256_of
+from fedsift_base.registry import is_import_path
+from noisy_data.storage.shard import checksum_of
 
 VERSION = library_versions()["fedsift"]
 MOST_BYTES_READ = 2**30

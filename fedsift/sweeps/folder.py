@@ -10,8 +10,8 @@ from filelock import FileLock, Timeout
 from fedsift.sweeps.cells import RUNS, Cell, summary_of
 from fedsift.sweeps.manifest import CellRecord, SweepManifest
 from fedsift.sweeps.scene_store import SCENES
-from noisy_data.errors import InputError
-from noisy_data.files import describe_write_failure
+from fedsift_base.errors import InputError
+from fedsift_base.files import describe_write_failure
 
 LOCK = ".sweep.lock"
 # All that a sweep has written if it is killed before its first manifest.

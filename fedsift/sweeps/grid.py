@@ -10,7 +10,7 @@ from typing import Any
 from fed_protocol.settings import Settings, read_settings_file
 from fedsift.sweeps import recipes
 from fedsift.sweeps.problems import Problems
-from noisy_data.errors import InputError, suggest, unknown
+from fedsift_base.errors import InputError, suggest, unknown
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_CELLS = 20_000

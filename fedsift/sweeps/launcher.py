@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from fedsift.simulation.guard import start_guarded
 from fedsift.simulation.superlink import private_environment
 from fedsift.sweeps.orders import EVENT_MARK, Event, Orders
-from noisy_data.errors import InputError, RunError
+from fedsift_base.errors import InputError, RunError
 
 CONNECT_SECONDS = 10
 TAIL_LINES = 15

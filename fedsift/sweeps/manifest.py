@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from noisy_data.manifest import Manifest
+from fedsift_base.manifest import Manifest
 
 
 class CellRecord(BaseModel):

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from noisy_data.errors import InputError, RunError
-from noisy_data.scene import open_scene
+from fedsift_base.errors import InputError, RunError
+from noisy_data.storage.scene import open_scene
 
 KEPT_SCENES = 8
 LOCK = "lock"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from noisy_data.errors import InputError, raise_all
+from fedsift_base.errors import InputError, raise_all
 
 LIST_HEADING = re.compile(r"\d+ problems:\n  - ")
 

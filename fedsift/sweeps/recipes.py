@@ -8,12 +8,12 @@ from typing import Any, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
-from fedsift.scenes import build
+from fedsift.api.scenes import build
 from fedsift.sweeps.fingerprints import VERSION
-from noisy_data.errors import InputError, suggest
-from noisy_data.recipe import MAX_CLIENTS, Recipe
-from noisy_data.shard import checksum_of
-from noisy_data.sources import SOURCES
+from fedsift_base.errors import InputError, suggest
+from noisy_data.datasets import SOURCES
+from noisy_data.storage.shard import checksum_of
+from noisy_data.synthesis.recipe import MAX_CLIENTS, Recipe
 
 KEYS = {
     name.replace("_", "-"): parameter

@@ -12,16 +12,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fedsift.scenes import build, inspect
+from fedsift.api.scenes import build, inspect
 from fedsift.sweeps import recipes
 from fedsift.sweeps.fingerprints import data_fingerprint
 from fedsift.sweeps.stand_ins import stand_in
-from noisy_data.dataset import Task
-from noisy_data.errors import InputError
-from noisy_data.files import write_whole
+from fedsift_base.errors import InputError
+from fedsift_base.files import write_whole
 from noisy_data.inspection import Inspection
-from noisy_data.scene import TEST
-from noisy_data.shard import INPUTS, ShardManifest
+from noisy_data.schema.task import Task
+from noisy_data.storage.scene import TEST
+from noisy_data.storage.shard import INPUTS, ShardManifest
 
 SCENES, FACTS = "scenes", "facts"
 

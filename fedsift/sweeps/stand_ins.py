@@ -1,6 +1,6 @@
 """What is known of the data sets without their files, to check and cost a sweep unbuilt."""
 
-from noisy_data.dataset import Task
+from noisy_data.schema.task import Task
 
 GREY, COLOUR = (28, 28, 1), (32, 32, 3)
 # Training samples, classes and shape.

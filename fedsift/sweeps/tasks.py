@@ -19,13 +19,13 @@ from typing import Any
 import ray
 
 import fedsift
-from fed_protocol.run_files import is_run
+from fed_protocol.run_format import is_run
 from fed_protocol.settings import Settings
 from fedsift.sweeps.fingerprints import VERSION, code_fingerprint
 from fedsift.sweeps.node_cache import NodeCache
 from fedsift.sweeps.orders import CellOrder, Event
 from fedsift.sweeps.travel import Files, pack, unpack
-from noisy_data.errors import InputError, RunError
+from fedsift_base.errors import InputError, RunError
 
 BYTES_A_SECOND = 2e6  # the most that one cell's checkpoints take of the network, on average
 ROUND_LINE = "Round "  # logged right after each commit
@@ -81,7 +81,9 @@ def run_away(cell: CellOrder, luggage: Luggage) -> Iterator[Update]:
 
 
 def _attempt(cell: CellOrder, work: Callable[[], None]) -> Event:
-    importlib.import_module("fedsift.runs")  # a worker's start is no part of its first cell's time
+    importlib.import_module(
+        "fedsift.api.runs"
+    )  # a worker's start is no part of a cell's time
     start, error, details = time.monotonic(), "", ""
     try:
         work()

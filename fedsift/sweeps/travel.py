@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from fed_protocol.run_files import CHECKPOINT, CLIENT_STATES, LOCK, METRICS, RunConfig, is_run
-from noisy_data.errors import RunError
-from noisy_data.files import staged_folder, write_whole
+from fed_protocol.run_format import CHECKPOINT, CLIENT_STATES, LOCK, METRICS, RunConfig, is_run
+from fedsift_base.errors import RunError
+from fedsift_base.files import staged_folder, write_whole
 
 Files = dict[str, bytes]
 

@@ -12,10 +12,10 @@ from fedsift.sweeps.launcher import check_reachable, host_and_port
 from fedsift.sweeps.problems import Problems
 from fedsift.sweeps.scene_store import SceneStore
 from fedsift.sweeps.wording import describe
-from noisy_data.errors import InputError, RunError
-from noisy_data.files import describe_write_failure
-from noisy_learning.devices import resolve_device
-from noisy_learning.registry import search_current_folder
+from fedsift_base.errors import InputError, RunError
+from fedsift_base.files import describe_write_failure
+from fedsift_base.registry import search_current_folder
+from noisy_learning.training.devices import resolve_device
 
 MAX_WORKERS = 1024
 MOST_FAILURES_LISTED = 10

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 
 
 @contextmanager

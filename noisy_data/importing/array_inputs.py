@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from noisy_data.columns import NUMBER, Column, describe_column
-from noisy_data.dataset import Images
-from noisy_data.errors import InputError
-from noisy_data.image_files import UnreadableImageError
+from fedsift_base.errors import InputError
+from noisy_data.datasets.image_files import UnreadableImageError
 from noisy_data.importing.features import LARGEST
 from noisy_data.importing.listing import Faults, Loaded, quoted, some
 from noisy_data.importing.pixels import MAX_PIXELS, TOO_LARGE, fit
 from noisy_data.importing.sheet import MAX_CELLS, MAX_COLUMNS
 from noisy_data.importing.spelling import positions_in
 from noisy_data.importing.spool import Pictures, Shape, Target, load_images
-from noisy_data.names import name_key, tidy
+from noisy_data.schema.columns import NUMBER, Column, describe_column
+from noisy_data.schema.names import name_key, tidy
+from noisy_data.schema.task import Images
 
 CHANNEL_COUNTS = (1, 3, 4)
 

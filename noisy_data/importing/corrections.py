@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
+from fedsift_base.errors import InputError
 from noisy_data.csv_out import from_text
-from noisy_data.dataset import Task
-from noisy_data.errors import InputError
 from noisy_data.importing.classes import label_fault, relabelled
 from noisy_data.importing.listing import FEW, Faults, log, quoted
 from noisy_data.importing.mangling import could_become, is_same_number
 from noisy_data.importing.reading import Reading
 from noisy_data.importing.sheet import Sheet, read_sheet
 from noisy_data.importing.spelling import distinct_names, positions_in
-from noisy_data.names import tidy
-from noisy_data.shard import Part
+from noisy_data.schema.names import tidy
+from noisy_data.schema.task import Task
+from noisy_data.storage.shard import Part
 
 INDEX = re.compile(r"[0-9]{1,9}|[1-9][0-9]{0,2}([,.' ][0-9]{3}){1,2}")
 NEW_CLASS_ADVICE = "To add a class, list all of them in --classes."

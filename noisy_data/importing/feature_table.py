@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from noisy_data.columns import CATEGORY, Column
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_data.importing.features import read_features
 from noisy_data.importing.folders import is_image_name
 from noisy_data.importing.listing import Listing, log, quoted, some
 from noisy_data.importing.reading import TABLE_FLAGS, Reading
 from noisy_data.importing.roles import header_names, id_columns, label_column
 from noisy_data.importing.sheet import Sheet, read_sheet
+from noisy_data.schema.columns import CATEGORY, Column
 
 
 def list_table(

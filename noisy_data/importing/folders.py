@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from noisy_data.errors import InputError
-from noisy_data.names import name_key
-from noisy_data.scene import SceneManifest
-from noisy_data.shard import ShardManifest
+from fedsift_base.errors import InputError
+from noisy_data.schema.names import name_key
+from noisy_data.storage.scene import SceneManifest
+from noisy_data.storage.shard import ShardManifest
 
 MAX_FILES = 2_000_000
 # With those that we cannot decode, so that they are named as faults and not passed over.

@@ -3,12 +3,12 @@
 from enum import Enum, auto
 from pathlib import Path
 
-from noisy_data.dataset import Task
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_data.importing.folders import is_image_name
 from noisy_data.importing.spool import Target
-from noisy_data.scene import SceneManifest
-from noisy_data.shard import ShardManifest
+from noisy_data.schema.task import Task
+from noisy_data.storage.scene import SceneManifest
+from noisy_data.storage.shard import ShardManifest
 
 PACKED = (".zip", ".tar", ".tgz", ".gz", ".xz", ".bz2", ".7z", ".rar")
 

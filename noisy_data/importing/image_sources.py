@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_data.importing.folders import FileFinder, find_files, is_image_name, shown
 from noisy_data.importing.listing import Faults, Listing, Loaded, log, quoted, some
 from noisy_data.importing.pixels import read_image, upright_size
@@ -14,7 +14,7 @@ from noisy_data.importing.roles import FILE_NAMES, header_names, label_column
 from noisy_data.importing.sheet import TABLE_SUFFIXES, Sheet, read_sheet
 from noisy_data.importing.spelling import natural
 from noisy_data.importing.spool import Pictures, Target, load_images
-from noisy_data.names import name_key
+from noisy_data.schema.names import name_key
 
 SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 ROWS_TRIED = 500

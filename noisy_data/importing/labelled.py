@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from noisy_data.dataset import IMAGES, Task
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_data.importing.classes import check_labels, mention_look_alikes, read_classes
 from noisy_data.importing.feature_table import list_table
 from noisy_data.importing.forms import Form, check_like, form_of, target_like
@@ -15,8 +14,9 @@ from noisy_data.importing.npz import TEST, TRAIN, Arrays, list_arrays
 from noisy_data.importing.reading import Reading
 from noisy_data.importing.spelling import distinct_names, positions_in
 from noisy_data.importing.spool import Target
-from noisy_data.names import tidy
-from noisy_data.shard import Part
+from noisy_data.schema.names import tidy
+from noisy_data.schema.task import IMAGES, Task
+from noisy_data.storage.shard import Part
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from noisy_data.columns import Column
-from noisy_data.dataset import Inputs, Ints
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
+from noisy_data.schema.columns import Column
+from noisy_data.schema.task import Inputs, Ints
 
 log = logging.getLogger("fedsift")
 

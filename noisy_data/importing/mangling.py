@@ -4,7 +4,7 @@ import math
 import re
 
 from noisy_data.importing.numbers import readings
-from noisy_data.names import name_key
+from noisy_data.schema.names import name_key
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 TIME_WORDS = ("t", "am", "pm")

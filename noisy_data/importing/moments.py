@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from noisy_data.columns import NUMBER, describe_column
-from noisy_data.dataset import Inputs, Task
 from noisy_data.importing.listing import log
+from noisy_data.schema.columns import NUMBER, describe_column
+from noisy_data.schema.task import Inputs, Task
 
 BLOCK_BYTES = 2**19
 LEVELS = np.arange(256) / 255

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from noisy_data.columns import Column
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_data.importing.archives import reading_archive
 from noisy_data.importing.array_inputs import load_array_features, load_array_images
 from noisy_data.importing.listing import Faults, Listing, Loaded, log, quoted, some
 from noisy_data.importing.reading import IMAGE_FLAGS, Reading
 from noisy_data.importing.spool import Target
+from noisy_data.schema.columns import Column
 
 MAX_UNPACKED_BYTES = 2 * 2**30
 INPUT_KEYS = ("x", "images", "features", "inputs", "data", "arr_0")

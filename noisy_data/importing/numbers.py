@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from noisy_data.names import name_key
+from noisy_data.schema.names import name_key
 
 NO_VALUE = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "missing", "unknown"}

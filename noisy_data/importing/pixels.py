@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from noisy_data.dataset import Images
-from noisy_data.image_files import FORMATS, UnreadableImageError
+from noisy_data.datasets.image_files import FORMATS, UnreadableImageError
+from noisy_data.schema.task import Images
 
 MAX_PIXELS, MAX_BYTES = 80_000_000, 2**30
 TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
-from noisy_data.errors import InputError, raise_all, unknown
+from fedsift_base.errors import InputError, raise_all, unknown
 
 MAX_SIDE = 2048
 CHANNELS = {"grey": 1, "gray": 1, "rgb": 3}

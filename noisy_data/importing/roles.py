@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_data.importing.listing import log, quoted
 from noisy_data.importing.reading import Reading
 from noisy_data.importing.sheet import Sheet

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_data.importing.listing import Faults, log, quoted, some
 from noisy_data.importing.numbers import readings
 from noisy_data.importing.reading import Reading
 from noisy_data.importing.text_rows import decode, split_rows
 from noisy_data.importing.workbook import TOP_ROWS, workbook_rows
-from noisy_data.names import name_key, tidy
+from noisy_data.schema.names import name_key, tidy
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 2_000_000, 20_000, 50_000_000

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from noisy_data.dataset import Ints
-from noisy_data.names import name_key, tidy
+from noisy_data.schema.names import name_key, tidy
+from noisy_data.schema.task import Ints
 
 DIGITS = re.compile(r"([0-9]{1,100})")
 

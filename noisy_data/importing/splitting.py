@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from noisy_data.dataset import Ints
-from noisy_data.shard import Part
+from noisy_data.schema.task import Ints
+from noisy_data.storage.shard import Part
 
 ASIDE_STREAM = 3  # keeps it apart from a scene's other draws
 

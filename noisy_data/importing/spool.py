@@ -15,11 +15,11 @@ from typing import Self
 
 import numpy as np
 
-from noisy_data.dataset import Images, Ints
-from noisy_data.errors import InputError
-from noisy_data.files import check_free_space, describe_write_failure
-from noisy_data.image_files import BATCH, SMALLEST_THREADED_SIDE, LazyImages, UnreadableImageError
+from fedsift_base.errors import InputError
+from fedsift_base.files import check_free_space, describe_write_failure
+from noisy_data.datasets.image_files import BATCH, SMALLEST_THREADED_SIDE, UnreadableImageError
 from noisy_data.importing.listing import Faults, Loaded, log
+from noisy_data.schema.task import Images, Ints, LazyImages
 
 DEFAULT_SIDE = 64
 SIZES_SAMPLED = 500

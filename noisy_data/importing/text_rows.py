@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_data.importing.listing import log
 
 MARKS = {  # UTF-32's begin like UTF-16's

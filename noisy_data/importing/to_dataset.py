@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from noisy_data.columns import NUMBER, Values
-from noisy_data.dataset import Dataset, Ints, Origins, Task
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
+from noisy_data.datasets.dataset import Dataset, Origins
 from noisy_data.importing.classes import relabelled
 from noisy_data.importing.forms import Form, form_of
 from noisy_data.importing.labelled import Labelled, read_labelled
@@ -15,8 +14,10 @@ from noisy_data.importing.npz import Arrays
 from noisy_data.importing.reading import Reading
 from noisy_data.importing.spelling import distinct_names, positions_in
 from noisy_data.importing.splitting import others, set_aside
-from noisy_data.recipe import Recipe
-from noisy_data.shard import Part
+from noisy_data.schema.columns import NUMBER, Values
+from noisy_data.schema.task import Ints, Task
+from noisy_data.storage.shard import Part
+from noisy_data.synthesis.recipe import Recipe
 
 TEST_SHARE = 0.2
 

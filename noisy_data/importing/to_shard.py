@@ -5,9 +5,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from noisy_data.dataset import Task
-from noisy_data.errors import InputError, raise_all
-from noisy_data.files import check_free_space, check_replaceable, staged_folder
+from fedsift_base.errors import InputError, raise_all
+from fedsift_base.files import check_free_space, check_replaceable, staged_folder
 from noisy_data.importing.classes import read_classes, relabelled
 from noisy_data.importing.corrections import Corrections
 from noisy_data.importing.labelled import read_labelled
@@ -15,9 +14,9 @@ from noisy_data.importing.listing import log, some
 from noisy_data.importing.moments import measured
 from noisy_data.importing.reading import Reading
 from noisy_data.importing.splitting import others, set_aside
-from noisy_data.recipe import draw_problems
-from noisy_data.scene import SceneManifest
-from noisy_data.shard import (
+from noisy_data.schema.task import Task
+from noisy_data.storage.scene import SceneManifest
+from noisy_data.storage.shard import (
     HOLDOUT,
     IDS,
     INPUTS,
@@ -29,6 +28,7 @@ from noisy_data.shard import (
     open_shard,
     write_shard,
 )
+from noisy_data.synthesis.recipe import draw_problems
 
 SHARD_ENTRY = re.compile("|".join([INPUTS, LABELS, IDS, NAMES, HOLDOUT, ShardManifest.FILE]))
 

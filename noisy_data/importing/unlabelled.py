@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from noisy_data.columns import Column
-from noisy_data.dataset import Inputs, Task
 from noisy_data.importing.feature_table import list_unlabelled_table
 from noisy_data.importing.forms import Form, check_like, form_of, target_like
 from noisy_data.importing.image_sources import list_unlabelled_images
 from noisy_data.importing.npz import Arrays, list_unlabelled_arrays
 from noisy_data.importing.reading import Reading
+from noisy_data.schema.columns import Column
+from noisy_data.schema.task import Inputs, Task
 
 
 @dataclass(frozen=True)

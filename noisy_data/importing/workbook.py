@@ -10,11 +10,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_data.importing.archives import reading_archive
 from noisy_data.importing.listing import log, quoted, some
 from noisy_data.importing.numbers import AMBIGUOUS
-from noisy_data.names import name_key
+from noisy_data.schema.names import name_key
 
 MAX_UNPACKED_BYTES = 256 * 2**20
 UNCOMPUTED = "#FORMULA!"  # stands for a formula whose result was never saved

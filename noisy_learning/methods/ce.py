@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from noisy_learning.methods.mixing import cross_entropies
-from noisy_learning.methods.sample_loss import SampleLoss
+from noisy_learning.methods.helpers.mixing import cross_entropies
+from noisy_learning.methods.helpers.sample_loss import SampleLoss
 
 
 class CrossEntropy(SampleLoss):

@@ -7,14 +7,20 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor, nn
 
-from noisy_learning import registry
+from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays
-from noisy_learning.method import Method, Moment, Progress, State
-from noisy_learning.methods.gaussians import fit_two_peaks
-from noisy_learning.methods.mixing import cross_entropies
-from noisy_learning.methods.reports import FALLBACK, NOISE_RATE, latest, mean_by_size, remember
-from noisy_learning.methods.schedules import ramp, rounds_in
-from noisy_learning.samples import Batch, Samples
+from noisy_learning.data.samples import Batch, Samples
+from noisy_learning.methods.base import Method, Moment, Progress, State
+from noisy_learning.methods.helpers.gaussians import fit_two_peaks
+from noisy_learning.methods.helpers.mixing import cross_entropies
+from noisy_learning.methods.helpers.reports import (
+    FALLBACK,
+    NOISE_RATE,
+    latest,
+    mean_by_size,
+    remember,
+)
+from noisy_learning.methods.helpers.schedules import ramp, rounds_in
 
 FORGET_RATE = "forget_rate"
 
@@ -31,7 +37,7 @@ class Pair(nn.Module):
 
 
 class CoTeaching(Method):
-    class Options(registry.Options):
+    class Options(BaseOptions):
         forget_rate: float | None = Field(
             None, ge=0, lt=1, description="The share of a batch to drop. Estimated if not set."
         )

@@ -4,10 +4,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from noisy_learning.method import Moment
-from noisy_learning.methods.bootstrapping import Bootstrapping, Judged
-from noisy_learning.methods.mixing import blend, draw_partners, draw_share
-from noisy_learning.methods.schedules import ramp, rounds_in, warm_up_rounds
+from noisy_learning.methods.base import Moment
+from noisy_learning.methods.helpers.bootstrapping import Bootstrapping, Judged
+from noisy_learning.methods.helpers.mixing import blend, draw_partners, draw_share
+from noisy_learning.methods.helpers.schedules import ramp, rounds_in, warm_up_rounds
 
 
 class DynamicBootstrapping(Bootstrapping):

@@ -9,16 +9,16 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from noisy_learning import registry
+from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays
-from noisy_learning.method import Method, Moment, Progress, State
-from noisy_learning.methods.client_split import NOISY, high_group, verdicts
-from noisy_learning.methods.gaussians import fit_two_peaks
-from noisy_learning.methods.intrinsic_dimension import mean_intrinsic_dimension
-from noisy_learning.methods.mixing import cross_entropies, mixup_loss
-from noisy_learning.methods.reports import FALLBACK, NOISE_RATE, latest, remember
-from noisy_learning.methods.schedules import rounds_in, warm_up_rounds
-from noisy_learning.samples import Batch, Samples
+from noisy_learning.data.samples import Batch, Samples
+from noisy_learning.methods.base import Method, Moment, Progress, State
+from noisy_learning.methods.helpers.client_split import NOISY, high_group, verdicts
+from noisy_learning.methods.helpers.gaussians import fit_two_peaks
+from noisy_learning.methods.helpers.intrinsic_dimension import mean_intrinsic_dimension
+from noisy_learning.methods.helpers.mixing import cross_entropies, mixup_loss
+from noisy_learning.methods.helpers.reports import FALLBACK, NOISE_RATE, latest, remember
+from noisy_learning.methods.helpers.schedules import rounds_in, warm_up_rounds
 
 LID, HIGH_SHARE, RELABELLED = "lid", "high_loss_share", "relabelled"  # reported
 LID_TOTALS = "lid_totals"  # at the server: the sum and count of a client's reports
@@ -32,7 +32,7 @@ class Stage(Enum):
 
 
 class FedCorr(Method):
-    class Options(registry.Options):
+    class Options(BaseOptions):
         sorting: float = Field(0.05, ge=0, le=1, description="Share of the rounds in stage 1.")
         clean_only: float = Field(0.5, ge=0, le=1, description="Share of the rounds in stage 2.")
         mixup: float = Field(1.0, ge=0, description="Mixup's alpha in stage 1; 0 is off.")

@@ -7,14 +7,14 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from noisy_learning import registry
+from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays
-from noisy_learning.method import Method, Moment, Progress, State
-from noisy_learning.methods import mixing, reports
-from noisy_learning.methods.gaussians import TwoPeaks, fit_two_peaks
-from noisy_learning.methods.sample_loss import PROBABILITY_FLOOR
-from noisy_learning.methods.schedules import warm_up_rounds
-from noisy_learning.samples import Batch, Samples
+from noisy_learning.data.samples import Batch, Samples
+from noisy_learning.methods.base import Method, Moment, Progress, State
+from noisy_learning.methods.helpers import mixing, reports
+from noisy_learning.methods.helpers.gaussians import TwoPeaks, fit_two_peaks
+from noisy_learning.methods.helpers.sample_loss import PROBABILITY_FLOOR
+from noisy_learning.methods.helpers.schedules import warm_up_rounds
 
 MIXTURE = "mixture"  # a client's own
 FILTER = "filter"  # the mean of all clients' mixtures
@@ -27,7 +27,7 @@ LABELS, CANDIDATES, GLOBAL_CLASSES, KEPT = "labels", "candidates", "global_class
 
 
 class FedDiv(Method):
-    class Options(registry.Options):
+    class Options(BaseOptions):
         warm_up: float = Field(0.1, ge=0, le=1, description="Share of the rounds of plain mixup.")
         coverage: float = Field(
             1.0, ge=0, le=1, description="Warm up until the model predicts this share of classes."

@@ -7,18 +7,18 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from noisy_learning import registry
-from noisy_learning.method import Method, Moment, State
-from noisy_learning.methods.schedules import ramp, rounds_in
-from noisy_learning.methods.views import recoloured, rotated
-from noisy_learning.samples import Batch
+from fedsift_base.options import Options as BaseOptions
+from noisy_learning.data.samples import Batch
+from noisy_learning.methods.base import Method, Moment, State
+from noisy_learning.methods.helpers.schedules import ramp, rounds_in
+from noisy_learning.methods.helpers.views import recoloured, rotated
 
 FLOOR = 1e-6
 RGB = 3
 
 
 class FedLSR(Method):
-    class Options(registry.Options):
+    class Options(BaseOptions):
         variant: Literal["code", "paper"] = Field(
             "code", description="The loss of the authors' program, or the one their text gives."
         )

@@ -11,14 +11,20 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from noisy_learning.arrays import Arrays
-from noisy_learning.method import Moment, Progress, State
-from noisy_learning.methods import mixing
-from noisy_learning.methods.client_split import NOISY, Flags, high_group, noisy_clients, verdicts
-from noisy_learning.methods.gaussians import Floats
+from noisy_learning.data.samples import Batch, Samples
+from noisy_learning.methods.base import Moment, Progress, State
+from noisy_learning.methods.helpers import mixing
+from noisy_learning.methods.helpers.client_split import (
+    NOISY,
+    Flags,
+    high_group,
+    noisy_clients,
+    verdicts,
+)
+from noisy_learning.methods.helpers.gaussians import Floats
+from noisy_learning.methods.helpers.reports import latest, remember
+from noisy_learning.methods.helpers.schedules import ramp, rounds_in, warm_up_rounds
 from noisy_learning.methods.logit_adjust import LogitAdjustment
-from noisy_learning.methods.reports import latest, remember
-from noisy_learning.methods.schedules import ramp, rounds_in, warm_up_rounds
-from noisy_learning.samples import Batch, Samples
 
 CLASS_LOSSES = "class_losses"
 REPORTED = "reported"

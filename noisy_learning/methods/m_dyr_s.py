@@ -3,8 +3,8 @@
 from pydantic import Field
 from torch import Tensor, nn
 
-from noisy_learning.method import Moment
-from noisy_learning.methods.bootstrapping import Bootstrapping, Judged
+from noisy_learning.methods.base import Moment
+from noisy_learning.methods.helpers.bootstrapping import Bootstrapping, Judged
 
 
 class SoftBootstrapping(Bootstrapping):

@@ -8,13 +8,13 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from noisy_learning import registry
+from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays
-from noisy_learning.method import Method, Moment, Progress, State
-from noisy_learning.methods.reports import NOISE_RATE, latest, remember
-from noisy_learning.methods.schedules import warm_up_rounds
-from noisy_learning.methods.skill import agreement, skill_of, wrong_share
-from noisy_learning.samples import Batch, Samples
+from noisy_learning.data.samples import Batch, Samples
+from noisy_learning.label_quality.skill import agreement, skill_of, wrong_share
+from noisy_learning.methods.base import Method, Moment, Progress, State
+from noisy_learning.methods.helpers.reports import NOISE_RATE, latest, remember
+from noisy_learning.methods.helpers.schedules import warm_up_rounds
 
 COUNTS = "counts"  # a client's samples, by estimated class and given label; it stays there
 CLASS_SIZES = "class_sizes"  # its row sums going up, and the federation's totals coming down
@@ -34,7 +34,7 @@ EVEN_MIXES = (0.6, 0.9)  # the effective share of the classes, over which evenne
 
 
 class Sift(Method):
-    class Options(registry.Options):
+    class Options(BaseOptions):
         warm_up: float = Field(
             0.2, ge=0, le=1, description="Share of the rounds that trust labels."
         )

@@ -4,7 +4,7 @@ It takes the input shape (channels, height, width) and the class count, and retu
 that gives logits.
 """
 
-from noisy_data.dataset import Task
+from noisy_data.schema.task import Task
 
 MODELS = {
     "cnn": "noisy_learning.models.cnn:CNN",

@@ -9,15 +9,15 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from noisy_data.errors import InputError
-from noisy_learning.devices import uses_bfloat16
-from noisy_learning.method import Method
+from fedsift_base.errors import InputError
+from fedsift_base.registry import look_up
+from noisy_learning.methods.base import Method
 from noisy_learning.models import MODELS, PRETRAINED
 from noisy_learning.models.first_weights import Weights, load_weights, read_weights
 from noisy_learning.models.norm import replace_batch_norm
-from noisy_learning.network import Network
-from noisy_learning.randomness import seed_for, seeded_torch
-from noisy_learning.registry import look_up
+from noisy_learning.training.devices import uses_bfloat16
+from noisy_learning.training.network import Network
+from noisy_learning.training.randomness import seed_for, seeded_torch
 
 CPU = torch.device("cpu")
 

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_learning.models.norm import BATCH_COUNTER, RUNNING_STATISTICS
 
 log = logging.getLogger("fedsift")

@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 from torchvision.models.resnet import Bottleneck, ResNet, ResNet50_Weights
 
-from noisy_data.errors import InputError
-from noisy_data.stalls import giving_up_on_silence
+from fedsift_base.errors import InputError
+from fedsift_base.timeouts import giving_up_on_silence
 
 GREY, RGB = 1, 3
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 
 STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # width, and number of convolutions
 SMALLEST_SIDE = 2 ** len(STAGES)

@@ -6,10 +6,10 @@ from flwr.serverapp.strategy import FedAvg
 from client_app.app import app
 from client_app.state_store import FINISHED, PREPARED, StateStore
 from fed_protocol import messages as m
-from fed_protocol.grids.local import LocalGrid
-from fed_protocol.grids.workers import InProcess
 from fed_protocol.settings import Settings
-from server_app.preflight import make_plan
+from fed_protocol.transport.local import LocalGrid
+from fed_protocol.transport.workers import InProcess
+from server_app.runner.preflight import make_plan
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import pytest
 import fedsift
 from client_app import app as client
 from fed_protocol import messages as m
-from fed_protocol.grids.stream import invitations
-from fed_protocol.run_files import RunConfig
-from server_app import attendance
+from fed_protocol.run_format import RunConfig
+from fed_protocol.transport.stream import invitations
+from server_app.clients import attendance
 from tests.deployment.threads import Threads
 from tests.support import metrics, patients, read_csv, write_csv
 

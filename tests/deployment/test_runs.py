@@ -11,11 +11,11 @@ from flwr.app import ConfigRecord, MetricRecord
 
 import fedsift
 from fed_protocol import messages as m
-from fed_protocol.grids.stream import dialer, invitations
-from noisy_data.scene import open_scene
-from noisy_data.shard import open_shard
-from server_app import attendance
-from server_app.deployed import run_deployed
+from fed_protocol.transport.stream import dialer, invitations
+from noisy_data.storage.scene import open_scene
+from noisy_data.storage.shard import open_shard
+from server_app.clients import attendance
+from server_app.runner.deployed import run_deployed
 from tests.deployment.threads import Threads
 from tests.support import STRATEGIES, interrupted_in_round, metrics, model_bytes, wait_until
 

@@ -7,13 +7,13 @@ from unittest import mock
 from flwr.app import Context, RecordDict
 
 from client_app import app as client
-from fed_protocol.grids.direct import DirectGrid
-from fed_protocol.grids.flower_private import NodeInfo, Run, ensure_identity
+from fed_protocol.transport.direct import DirectGrid
+from fed_protocol.transport.flower_private import NodeInfo, Run, ensure_identity
 from fedsift.deployment.keys import Authority
 from fedsift.simulation.superlink import free_port
-from noisy_learning.devices import torch_threads
-from server_app.deployed import run_deployed
-from server_app.site import Site
+from noisy_learning.training.devices import torch_threads
+from server_app.clients.site import Site
+from server_app.runner.deployed import run_deployed
 
 
 class ThreadedFlower(DirectGrid):

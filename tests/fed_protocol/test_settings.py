@@ -4,7 +4,7 @@ import pytest
 
 from fed_protocol.settings import Settings, read_settings_file
 from fedsift.simulation.bundle import app_table
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from strategies import STRATEGIES
 from tests.conftest import ROOT
 

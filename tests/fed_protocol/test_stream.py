@@ -13,13 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fed_protocol import messages as m
-from fed_protocol.grids.flower_private import ensure_identity, set_message_id
-from fed_protocol.grids.stream import link as links
-from fed_protocol.grids.stream.dialer import Dialer
-from fed_protocol.grids.stream.switchboard import Switchboard
-from fed_protocol.grids.stream.wire import WireError, decode, encode
+from fed_protocol.transport.flower_private import ensure_identity, set_message_id
+from fed_protocol.transport.stream import link as links
+from fed_protocol.transport.stream.dialer import Dialer
+from fed_protocol.transport.stream.switchboard import Switchboard
+from fed_protocol.transport.stream.wire import WireError, decode, encode
 from fedsift.deployment.keys import Authority
-from noisy_data.errors import RunError
+from fedsift_base.errors import RunError
 from tests.support import wait_until
 
 AUTHORITY = Authority()

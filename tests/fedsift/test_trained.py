@@ -8,7 +8,7 @@ import pytest
 
 import fedsift
 from noisy_data.csv_out import from_text
-from noisy_data.scene import open_scene
+from noisy_data.storage.scene import open_scene
 from noisy_learning.methods import METHODS
 from tests.support import metrics, patients, read_csv, write_csv
 

@@ -9,7 +9,8 @@ import tarfile
 import numpy as np
 from PIL import Image
 
-from noisy_data.dataset import Dataset, Task
+from noisy_data.datasets.dataset import Dataset
+from noisy_data.schema.task import Task
 
 CIFAR10_CLASSES = ["airplane", "automobile", "bird", "cat", "deer"]
 CIFAR10_CLASSES += ["dog", "frog", "horse", "ship", "truck"]

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from noisy_data.agreement import differences, doubts, mismatches, pooled, shareable
-from noisy_data.columns import Encoder, describe_column
 from noisy_data.csv_out import as_text, from_text
-from noisy_data.dataset import Task
-from noisy_data.shard import Part, open_shard, write_shard
+from noisy_data.schema.agreement import differences, doubts, mismatches, pooled, shareable
+from noisy_data.schema.columns import Encoder, describe_column
+from noisy_data.schema.task import Task
+from noisy_data.storage.shard import Part, open_shard, write_shard
 
 NAN = float("nan")
 

@@ -10,12 +10,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from noisy_data import build, shard
-from noisy_data.build import Recipe, build_scene, write_scene
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
+from noisy_data.datasets import load_dataset
 from noisy_data.inspection import inspect_folder
-from noisy_data.scene import open_scene
-from noisy_data.sources import load_dataset
+from noisy_data.storage import shard
+from noisy_data.storage.scene import open_scene
+from noisy_data.synthesis import build
+from noisy_data.synthesis.build import Recipe, build_scene, write_scene
 from tests.noisy_data.makers import idx_bytes, labelled, snapshot, write_mnist
 
 
@@ -177,7 +178,7 @@ def test_digits_needs_no_files(out):
 
 
 def test_importing_the_builder_loads_no_heavy_library():
-    code = "import sys, noisy_data.build, noisy_data.inspection; print(*sys.modules)"
+    code = "import sys, noisy_data.synthesis.build, noisy_data.inspection; print(*sys.modules)"
     root = Path(build.__file__).parent.parent
 
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=root).split()

@@ -8,12 +8,12 @@ import torch
 from scipy.io import savemat
 from torchvision import datasets
 
-from noisy_data.build import Recipe, build_scene
-from noisy_data.dealing import deal
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
+from noisy_data.datasets import bundle, load_dataset
 from noisy_data.inspection import inspect_folder
-from noisy_data.scene import open_scene
-from noisy_data.sources import bundle, load_dataset
+from noisy_data.storage.scene import open_scene
+from noisy_data.synthesis.assignment import deal
+from noisy_data.synthesis.build import Recipe, build_scene
 from tests.noisy_data import makers
 from tests.noisy_data.makers import pack, pixels, write_pickle
 

@@ -9,13 +9,12 @@ import pytest
 from PIL import Image
 from torchvision import transforms
 
-from noisy_data import image_files
-from noisy_data.build import Recipe, build_scene, write_scene
-from noisy_data.dealing import deal
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
+from noisy_data.datasets import clothing1m, image_files, load_dataset
 from noisy_data.inspection import inspect_folder
-from noisy_data.scene import open_scene
-from noisy_data.sources import clothing1m, load_dataset
+from noisy_data.storage.scene import open_scene
+from noisy_data.synthesis.assignment import deal
+from noisy_data.synthesis.build import Recipe, build_scene, write_scene
 from tests.noisy_data.makers import labelled, pixels, snapshot, write_clothing1m
 
 REAL = Recipe.parse(3, "noniid-label=1", "real")

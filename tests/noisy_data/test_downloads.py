@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from torchvision import datasets
 
-from noisy_data import stalls
-from noisy_data.errors import InputError
-from noisy_data.sources import load_dataset
+from fedsift_base import timeouts as stalls
+from fedsift_base.errors import InputError
+from noisy_data.datasets import load_dataset
 from tests.noisy_data.makers import pack, write_cifar10, write_cifar100, write_mnist, write_svhn
 
 

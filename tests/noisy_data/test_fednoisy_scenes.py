@@ -6,12 +6,12 @@ import json
 import numpy as np
 import pytest
 
-from noisy_data.build import Recipe, write_scene
-from noisy_data.dealing import deal
+from noisy_data.datasets import load_dataset
 from noisy_data.inspection import inspect_folder
-from noisy_data.scene import open_scene
-from noisy_data.sources import load_dataset
-from noisy_data.truth import read_true_labels
+from noisy_data.storage.scene import open_scene
+from noisy_data.synthesis.assignment import deal
+from noisy_data.synthesis.build import Recipe, write_scene
+from noisy_data.synthesis.truth import read_true_labels
 from tests.noisy_data.makers import labelled
 
 PARTITIONS = ["iid", "noniid-quantity=0.1", "noniid-labeldir=0.1", "noniid-#label=3"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fedsift
-from noisy_data.scene import open_scene
+from noisy_data.storage.scene import open_scene
 
 RECIPE = {"clients": 2, "samples": 200, "noise": "global-sym=0.4"}
 

@@ -4,8 +4,8 @@ import struct
 import numpy as np
 import pytest
 
-from noisy_data.errors import InputError
-from noisy_data.sources import load_dataset
+from fedsift_base.errors import InputError
+from noisy_data.datasets import load_dataset
 from tests.noisy_data.makers import idx_bytes, pixels, write_mnist
 
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from noisy_data.dealing import deal
-from noisy_data.errors import InputError
-from noisy_data.flips import next_classes
-from noisy_data.recipe import Recipe
+from fedsift_base.errors import InputError
+from noisy_data.synthesis.assignment import deal
+from noisy_data.synthesis.flips import next_classes
+from noisy_data.synthesis.recipe import Recipe
 from tests.noisy_data.makers import labelled
 
 LABELS = st.lists(st.integers(0, 5), min_size=6, max_size=120).map(np.array)

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from noisy_data import partitions
-from noisy_data.errors import InputError
-from noisy_data.partitions import Partition, split
+from fedsift_base.errors import InputError
+from noisy_data.synthesis import partitions
+from noisy_data.synthesis.partitions import Partition, split
 
 ALPHAS = st.sampled_from([1e-300, 0.001, 0.1, 1, 100, 1e308])
 

@@ -6,10 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
-from noisy_data import manifest
-from noisy_data.build import Recipe, write_scene
-from noisy_data.errors import InputError
+from fedsift_base import manifest
+from fedsift_base.errors import InputError
 from noisy_data.inspection import inspect_folder
+from noisy_data.synthesis.build import Recipe, write_scene
 from tests.noisy_data.makers import labelled
 
 DATA = labelled(np.arange(40) % 10)

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from noisy_data import tables
-from noisy_data.build import Recipe, write_scene
-from noisy_data.dealing import deal
-from noisy_data.errors import InputError
-from noisy_data.flips import Flipper
+from fedsift_base.errors import InputError
 from noisy_data.inspection import inspect_folder
+from noisy_data.synthesis import tables
+from noisy_data.synthesis.assignment import deal
+from noisy_data.synthesis.build import Recipe, write_scene
+from noisy_data.synthesis.flips import Flipper
 from tests.noisy_data.makers import labelled
 
 CLASSES = ["cat", "dog", "sea_lion"]

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 from sklearn.metrics import f1_score
 
-from noisy_learning.audit import find_wrong_labels, flip_rates
+from noisy_learning.label_quality.audit import find_wrong_labels, flip_rates
 
 
 def shard(size=4000, classes=5, signal=4.0, held=None):

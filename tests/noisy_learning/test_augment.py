@@ -5,9 +5,9 @@ import pytest
 import torch
 from torchvision.transforms import functional as reference
 
-from noisy_data.errors import InputError
-from noisy_learning.augment import AUGMENTATIONS, Augmentation, augmentation_for, rotate
-from noisy_learning.randomness import seeded_torch
+from fedsift_base.errors import InputError
+from noisy_learning.data.augment import AUGMENTATIONS, Augmentation, augmentation_for, rotate
+from noisy_learning.training.randomness import seeded_torch
 
 
 @pytest.fixture(autouse=True)

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from fed_protocol.settings import Settings
-from noisy_data.errors import InputError
-from noisy_learning.devices import resolve_device, torch_threads, uses_bfloat16
-from server_app import local_grid
-from server_app.preflight import make_plan
+from fedsift_base.errors import InputError
+from noisy_learning.training.devices import resolve_device, torch_threads, uses_bfloat16
+from server_app.runner import local_grid
+from server_app.runner.preflight import make_plan
 from tests.noisy_learning.models.tiny import CPU, make_scene
 
 

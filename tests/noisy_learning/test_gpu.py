@@ -9,15 +9,15 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from noisy_learning import samples as samples_module
-from noisy_learning.augment import AUGMENTATIONS
-from noisy_learning.learner import Learner, Visit
-from noisy_learning.method import Progress
+from fedsift_base.registry import look_up
+from noisy_learning.data import samples as samples_module
+from noisy_learning.data.augment import AUGMENTATIONS
+from noisy_learning.data.samples import Samples
 from noisy_learning.methods import METHODS
+from noisy_learning.methods.base import Progress
 from noisy_learning.models.blueprint import Blueprint
-from noisy_learning.optimizer import Optimizer
-from noisy_learning.registry import look_up
-from noisy_learning.samples import Samples
+from noisy_learning.training.learner import Learner, Visit
+from noisy_learning.training.optimizer import Optimizer
 from tests.noisy_learning.models.tiny import (
     CPU,
     NORMED,

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch import nn
 
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_learning.arrays import BUFFERS, COUNTERS, PARAMETERS
-from noisy_learning.network import Network
+from noisy_learning.training.network import Network
 from tests.noisy_learning.models.tiny import CPU, assert_same, normed
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from noisy_learning.optimizer import GlobalUpdate, Optimizer
+from noisy_learning.training.optimizer import GlobalUpdate, Optimizer
 
 REFERENCES = {
     "sgd": lambda p: torch.optim.SGD(p, lr=0.1, momentum=0.8, weight_decay=0.01),

@@ -4,10 +4,10 @@ import torch
 from torch import nn
 from torchvision.transforms import functional as reference
 
-from noisy_data.errors import InputError
-from noisy_learning import samples as samples_module
-from noisy_learning.augment import AUGMENTATIONS, Augmentation
-from noisy_learning.samples import Samples
+from fedsift_base.errors import InputError
+from noisy_learning.data import samples as samples_module
+from noisy_learning.data.augment import AUGMENTATIONS, Augmentation
+from noisy_learning.data.samples import Samples
 from tests.noisy_learning.models.tiny import CPU, assert_same, make_scene, normed
 
 

@@ -9,7 +9,7 @@ from fedsift.reports.sheets import sheets_of
 from fedsift.reports.tables import tables_of
 from fedsift.sweeps.grid import find_file, read_grid
 from fedsift.sweeps.problems import Problems
-from noisy_data.recipe import Recipe
+from noisy_data.synthesis.recipe import Recipe
 from tests.reports.writers import PAPER, facts, made_run, rows_of, section_of
 
 LABEL, DIRICHLET = "noniid-#label=3", "noniid-labeldir=0.1"

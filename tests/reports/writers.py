@@ -4,15 +4,14 @@ import csv
 import json
 import secrets
 
-from fed_protocol.run_files import RunConfig
+from fed_protocol.run_format import RoundMetrics, RunConfig, summarise
 from fed_protocol.settings import Settings
 from fedsift.reports.finding import find
 from fedsift.reports.material import Run, SceneFacts
 from fedsift.reports.pooling import sections_of
 from fedsift.sweeps.manifest import CellRecord, SweepManifest
-from noisy_data.dataset import Task
 from noisy_data.inspection import ClientFacts, Inspection
-from server_app.records import RoundMetrics, summarise
+from noisy_data.schema.task import Task
 
 PAPER = {"local-epochs": 5, "method-options": "mixup=0.0"}
 

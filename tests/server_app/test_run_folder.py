@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file
 
 import fedsift
-from noisy_data.scene import open_scene
+from noisy_data.storage.scene import open_scene
 from noisy_learning.models.mlp import MLP
-from server_app.run_folder import RunFolder
+from server_app.storage.run_folder import RunFolder
 from tests.support import metrics, model_bytes
 
 

@@ -7,11 +7,11 @@ from safetensors.torch import load_file
 from torch import nn
 
 import fedsift
-from noisy_data.scene import open_scene
-from noisy_learning.learner import sample_order
+from noisy_data.storage.scene import open_scene
 from noisy_learning.models.cnn import CNN
-from noisy_learning.randomness import rng_for, seed_for
-from strategies.planner import cut, plan_steps
+from noisy_learning.training.learner import sample_order
+from noisy_learning.training.randomness import rng_for, seed_for
+from strategies.fedsgd.planner import cut, plan_steps
 from tests.support import model_bytes
 
 SGD = {"lr": 0.05, "momentum": 0.9, "weight_decay": 5e-4}

@@ -9,14 +9,14 @@ from safetensors.torch import load_file
 
 from client_app.app import app
 from fed_protocol import messages as m
-from fed_protocol.grids.local import LocalGrid
-from fed_protocol.grids.workers import InProcess
 from fed_protocol.settings import Settings
-from noisy_data.errors import InputError, RunError
-from noisy_data.scene import open_scene
-from noisy_data.shard import Part, write_shard
-from server_app.coordinator import run_on_grid
-from server_app.launch import new_launch
+from fed_protocol.transport.local import LocalGrid
+from fed_protocol.transport.workers import InProcess
+from fedsift_base.errors import InputError, RunError
+from noisy_data.storage.scene import open_scene
+from noisy_data.storage.shard import Part, write_shard
+from server_app.runner.coordinator import run_on_grid
+from server_app.runner.launch import new_launch
 from tests.support import STRATEGIES, metrics, model_bytes
 
 FAULTS = {

@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 import fedsift
-from strategies.loop import clients_a_round
+from strategies.engine.loop import clients_a_round
 from tests.support import STRATEGIES, metrics, model_bytes
 
 RICH = {"model": "tests.plugins:dropout_and_norm", "method": "tests.plugins:Remembering"}

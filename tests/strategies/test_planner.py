@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from strategies.planner import cut, plan_steps
+from strategies.fedsgd.planner import cut, plan_steps
 
 SIZES = st.lists(st.integers(1, 400), min_size=1, max_size=12)
 ORDERS = st.sampled_from(["spread", "paper"])

@@ -9,14 +9,15 @@ from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flower
 
 from fed_protocol import messages as m
-from fed_protocol.grids.flower_private import ensure_identity
 from fed_protocol.job import Job
 from fed_protocol.settings import Settings
-from noisy_data.dataset import Task
+from fed_protocol.transport.flower_private import ensure_identity
+from fedsift_base.options import parse_options
+from fedsift_base.registry import look_up
+from noisy_data.schema.task import Task
 from noisy_learning.arrays import BUFFERS, COUNTERS, PARAMETERS
-from noisy_learning.registry import look_up, parse_options
 from strategies import STRATEGIES
-from strategies.round import Round
+from strategies.engine.round import Round
 
 STOCK = ["fedprox", "fedadam", "fedmedian", "fedtrimmedavg", "krum"]
 TASK = Task(dataset="none", classes=("a", "b"), shape=(1, 1, 1), mean=(0,), std=(1,))

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import fedsift
-from server_app.run_folder import RunFolder, read_metrics
+from fed_protocol.run_format import read_metrics
+from server_app.storage.run_folder import RunFolder
 from tests.noisy_learning.models.tiny import assert_same, make_scene, saved_model, train
 
 

@@ -11,7 +11,7 @@ from fedsift.cli import main
 from fedsift.sweeps.grid import find_file, preset_names, read_grid
 from fedsift.sweeps.problems import Problems
 from fedsift.sweeps.stand_ins import stand_in
-from noisy_data.sources import SOURCES, load_dataset
+from noisy_data.datasets import SOURCES, load_dataset
 from noisy_learning.methods import METHODS
 from tests.conftest import ROOT
 from tests.sweeps.rigs import snapshot, write_sweep

@@ -4,7 +4,7 @@ import logging
 import pytest
 
 import fedsift
-from noisy_data.shard import open_shard
+from noisy_data.storage.shard import open_shard
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 import fedsift
 from noisy_data.csv_out import csv_bytes
 from noisy_data.importing.mangling import could_become
-from noisy_data.shard import open_shard
+from noisy_data.storage.shard import open_shard
 from tests.noisy_data.importing.sources import label_names, write, write_images, write_xlsx
 
 HEADER = ["index", "sample", "label", "suggested", "score", "flagged"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fedsift
-from noisy_data.scene import open_scene
+from noisy_data.storage.scene import open_scene
 from tests.noisy_data.importing.sources import label_names, write, write_images
 from tests.noisy_data.makers import pixels
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fedsift
-from noisy_data import shard as shard_module
+from noisy_data.storage import shard as shard_module
 from tests.noisy_data.importing.sources import PATIENTS, label_names, write, write_images
 from tests.noisy_data.makers import snapshot
 

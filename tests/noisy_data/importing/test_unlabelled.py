@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from noisy_data.columns import Encoder
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_data.importing.unlabelled import read_unlabelled
+from noisy_data.schema.columns import Encoder
 from tests.noisy_data.importing.sources import PATIENTS, write, write_images
 from tests.noisy_data.makers import pixels
 

@@ -4,11 +4,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from noisy_data.dataset import Task
-from noisy_learning.method import Moment, Setup
+from fedsift_base.options import parse_options
+from fedsift_base.registry import look_up
+from noisy_data.schema.task import Task
+from noisy_learning.data.samples import Batch
 from noisy_learning.methods import METHODS
-from noisy_learning.registry import look_up, parse_options
-from noisy_learning.samples import Batch
+from noisy_learning.methods.base import Moment, Setup
 
 
 def make(name, options="", classes=3, shape=(1, 3, 1), strategy="weighted-fedavg"):

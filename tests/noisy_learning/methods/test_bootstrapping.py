@@ -4,8 +4,8 @@ import torch
 from scipy import stats
 from torch import nn
 
-from noisy_learning.methods import betas
-from noisy_learning.methods.gaussians import TwoPeaks, fit_two_peaks
+from noisy_learning.methods.helpers import betas
+from noisy_learning.methods.helpers.gaussians import TwoPeaks, fit_two_peaks
 from tests.noisy_learning.methods import rigs
 from tests.noisy_learning.methods.rigs import Echo, Held, at, make, softmax, value
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from noisy_learning.method import Progress
-from noisy_learning.methods.intrinsic_dimension import mean_intrinsic_dimension
+from noisy_learning.methods.base import Progress
+from noisy_learning.methods.helpers.intrinsic_dimension import mean_intrinsic_dimension
 from tests.noisy_learning.methods import rigs
 from tests.noisy_learning.methods.rigs import Echo, Held, at, make, softmax, value
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from noisy_learning.method import Progress
+from noisy_learning.methods.base import Progress
 from noisy_learning.methods.coteaching import Pair
 from tests.noisy_learning.methods import rigs
 from tests.noisy_learning.methods.rigs import Echo, Held, at, make, value

@@ -6,7 +6,7 @@ import safetensors.torch
 
 import fedsift
 from noisy_learning.methods import METHODS
-from server_app.run_folder import RunFolder
+from server_app.storage.run_folder import RunFolder
 from tests.support import STRATEGIES, metrics
 
 REFUSED = {

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from noisy_learning.method import Progress
+from noisy_learning.methods.base import Progress
 from noisy_learning.methods.feddiv import partners_among
 from tests.noisy_learning.methods import rigs
 from tests.noisy_learning.methods.rigs import Echo, Held, at, make, value

@@ -3,9 +3,9 @@ import pytest
 import torch
 from torch import nn
 
-from noisy_data.errors import InputError
-from noisy_learning.methods import views
-from noisy_learning.samples import Batch
+from fedsift_base.errors import InputError
+from noisy_learning.data.samples import Batch
+from noisy_learning.methods.helpers import views
 from tests.noisy_learning.methods import rigs
 from tests.noisy_learning.methods.rigs import Echo, Held, at, given, make, softmax, value
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import fedsift
-from noisy_learning.method import Progress
+from noisy_learning.methods.base import Progress
 from noisy_learning.methods.sift import by_majority
 from tests.noisy_learning.methods.rigs import Echo, Held, at, learnt_shard, make, softmax, value
 from tests.support import metrics

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from noisy_learning.methods.skill import agreement, skill_of, wrong_share
+from noisy_learning.label_quality.skill import agreement, skill_of, wrong_share
 
 
 def counts(signal, noise, size=20_000):

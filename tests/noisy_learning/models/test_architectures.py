@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch import nn
 
-from noisy_data.dataset import Task
-from noisy_data.errors import InputError
-from noisy_data.sources import SOURCES
+from fedsift_base.errors import InputError
+from noisy_data.datasets import SOURCES
+from noisy_data.schema.task import Task
 from noisy_learning.models import MODELS, default_model
 from noisy_learning.models.blueprint import Blueprint
 from noisy_learning.models.norm import has_batch_norm

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_learning.models.blueprint import Blueprint
 from tests.noisy_learning.models.tiny import CPU, NORMED, Plain, assert_same, make_scene, train
 

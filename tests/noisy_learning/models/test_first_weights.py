@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import fedsift
-from noisy_data.errors import InputError
+from fedsift_base.errors import InputError
 from noisy_learning.models.blueprint import Blueprint
 from noisy_learning.models.resnet50 import imagenet_weights
 from tests.noisy_learning.models.tiny import (

@@ -3,8 +3,8 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from fed_protocol.run_format import RunConfig
 from noisy_learning.models.norm import has_batch_norm, replace_batch_norm
-from server_app.records import RunConfig
 from tests.noisy_learning.models.tiny import assert_same, make_scene, normed, saved_model, train
 
 INPUTS = torch.linspace(-3, 5, 6 * 8 * 4).view(6, 8, 2, 2).sin() * 3 + 1

@@ -9,10 +9,11 @@ from safetensors.torch import load_file
 from torch import nn
 
 import fedsift
-from noisy_data.build import Recipe, write_scene
-from noisy_data.dataset import Dataset, Task
-from noisy_data.scene import open_scene
-from noisy_learning.method import Method
+from noisy_data.datasets.dataset import Dataset
+from noisy_data.schema.task import Task
+from noisy_data.storage.scene import open_scene
+from noisy_data.synthesis.build import Recipe, write_scene
+from noisy_learning.methods.base import Method
 
 CPU = torch.device("cpu")
 NORMED = f"{__name__}:normed"

@@ -1,0 +1,122 @@
+"""The files of a run folder, the server's or a deployed client's."""
+
+import platform
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from fedsift_base.errors import InputError
+from fedsift_base.manifest import Manifest
+from noisy_data.schema.task import Task
+
+METRICS, MODEL = "metrics.jsonl", "model.safetensors"
+CHECKPOINT, LOCK = Path("checkpoint", "server.safetensors"), Path("checkpoint", "lock")
+CLIENT_STATES = Path("checkpoint", "clients")
+AT_A_CLIENT = "client"  # the `on` of a client's own copy
+LAST = 10
+NOISE_RATE = "noise_rate"
+LIBRARIES = ("fedsift", "flwr", "torch", "torchvision", "numpy", "scikit-learn", "ray")
+
+
+class RunConfig(Manifest):
+    FILE: ClassVar[str] = "config.json"
+    KIND: ClassVar[str] = "run"
+
+    run_id: str
+    settings: dict[str, Any]
+    horizon: int  # the rounds first planned, over which schedules run
+    stepwise: bool = False
+    on: str
+    task: Task
+    scene_checksum: str  # in a deployment, of the one shard that this party has, if any
+    versions: dict[str, str]
+    sizes: dict[str, int] = {}  # of every client that a deployed run has met
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / RunConfig.FILE).is_file() and (folder / CHECKPOINT).is_file()
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for library in LIBRARIES:
+        try:
+            versions[library] = metadata.version(library)
+        except metadata.PackageNotFoundError:
+            versions[library] = "not installed"
+    return versions
+
+
+class RoundMetrics(BaseModel):
+    """A line of metrics.jsonl."""
+
+    model_config = ConfigDict(frozen=True)
+
+    round: int
+    accuracy: float
+    loss: float | None  # on the test set; None if it overflowed
+    train_loss: float  # the method's own
+    update_norm: float
+    samples: int
+    bytes: int
+    seconds: float
+    clients: list[str]
+    absent: dict[str, str]  # name to reason
+    unscored: dict[str, str] = {}  # likewise, for held-out parts that are not in the score
+    reports: dict[str, dict[str, float]] = {}  # the method's single numbers, by client or "server"
+
+
+class Summary(Manifest):
+    """A finished run's results, as in its summary.json."""
+
+    FILE: ClassVar[str] = "summary.json"
+    KIND: ClassVar[str] = "finished run"
+
+    rounds: int
+    accuracy: float  # of the last round
+    accuracy_last10: float
+    accuracy_best: float
+    samples: int
+    bytes: int
+    seconds: float
+    evaluated_on: str
+    noise_rates: dict[str, float] = {}  # each client's latest estimate, if the method makes one
+
+
+def summarise(lines: Sequence[RoundMetrics], evaluated_on: str) -> Summary:
+    accuracies = [line.accuracy for line in lines]
+    return Summary(
+        rounds=len(lines),
+        accuracy=accuracies[-1],
+        accuracy_last10=sum(accuracies[-LAST:]) / len(accuracies[-LAST:]),
+        accuracy_best=max(accuracies),
+        samples=sum(line.samples for line in lines),
+        bytes=sum(line.bytes for line in lines),
+        seconds=sum(line.seconds for line in lines),
+        evaluated_on=evaluated_on,
+        noise_rates={
+            client: report[NOISE_RATE]
+            for line in lines
+            for client, report in line.reports.items()
+            if NOISE_RATE in report
+        },
+    )
+
+
+def read_metrics(run: Path, rounds: int) -> list[RoundMetrics]:
+    damaged = InputError(f"{run / METRICS} is damaged or lacks rounds. Restore it from a copy.")
+    try:
+        lines = [RoundMetrics.model_validate_json(line) for line in metrics_lines(run)[:rounds]]
+    except (OSError, ValidationError) as error:
+        raise damaged from error
+    if [line.round for line in lines] != list(range(1, rounds + 1)):
+        raise damaged
+    return lines
+
+
+def metrics_lines(run: Path) -> list[bytes]:
+    content = (run / METRICS).read_bytes().removeprefix(b"\xef\xbb\xbf")
+    return [line for line in content.splitlines() if line.strip()]

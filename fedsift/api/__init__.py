@@ -1,0 +1,1 @@
+"""The verbs for scenes, shards, runs and the demo."""

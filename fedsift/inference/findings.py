@@ -1,0 +1,70 @@
+"""An audit of one shard, in the user's own names."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from fedsift.inference.model import TrainedModel, logits_of, task_of
+from fedsift_base.errors import raise_all
+from noisy_data.schema.agreement import class_positions, differences
+from noisy_data.schema.task import Ints
+from noisy_data.storage.shard import Shard
+from noisy_learning.label_quality.audit import Verdicts, find_wrong_labels
+from noisy_learning.label_quality.skill import agreement, skill_of
+
+WEAK_SKILL = 0.7
+FEWEST_JUDGED = 200  # samples; on fewer, a model's skill cannot be told
+
+
+@dataclass(frozen=True)
+class Findings:
+    HEADER: ClassVar = ("index", "sample", "label", "suggested", "score", "flagged")
+
+    shard: Shard
+    classes: list[str]  # the run's, spelt as the shard spells those that it has
+    labels: Ints
+    verdicts: Verdicts
+    is_model_weak: bool
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.shard.names
+
+    def rows(self) -> Iterator[tuple[int, str, str, str, str, str]]:
+        scores, flagged = self.verdicts.scores, self.verdicts.flagged
+        for index in self.verdicts.most_suspect_first().tolist():
+            label, suggested = self.labels[index], self.verdicts.suggested[index]
+            verdict = f"{scores[index]:.6f}", "true" if flagged[index] else "false"
+            yield index, self.names[index], self.classes[label], self.classes[suggested], *verdict
+
+    def confusion(self) -> Ints:
+        """Counts by given label and suggested class."""
+        size = len(self.classes)
+        pairs = self.labels * size + self.verdicts.suggested
+        return np.bincount(pairs, minlength=size**2).reshape(size, size)
+
+    def cautions(self) -> list[str]:
+        weak = (
+            "The model seems weak on this shard, so many flags may be its own mistakes. "
+            "Train for longer, or with a larger model."
+        )
+        return [weak] if self.is_model_weak else []
+
+
+def examine(model: TrainedModel, shard: Shard) -> Findings:
+    own, task = shard.manifest.task, task_of(model)
+    raise_all([f"{shard.folder} {problem}." for problem in differences(own, task)])
+    positions, classes = class_positions(own, task), list(task.classes)
+    for position, name in zip(positions, own.classes, strict=True):
+        classes[position] = name
+    labels, logits = positions[shard.labels], logits_of(model, shard.inputs, own.columns)
+    counts = agreement(torch.from_numpy(logits), torch.from_numpy(labels)) * len(labels)
+    size, agreeing, _, by_chance = counts
+    # Where nearly all labels are of one class, no model can do much better than chance.
+    is_judged = size >= FEWEST_JUDGED and max(agreeing, by_chance) < 0.9 * size
+    is_weak = bool(is_judged and skill_of(counts) < WEAK_SKILL)
+    return Findings(shard, classes, labels, find_wrong_labels(logits, labels), is_weak)

@@ -1,0 +1,1 @@
+"""What every other package stands on: errors, atomic files, options, registries and events."""

@@ -1,0 +1,96 @@
+"""Clothing1M: shop photos, labelled from the text around them. Only its test set is clean."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from fedsift_base.errors import InputError
+from noisy_data.datasets.bundle import REFETCH, Bundle, open_bundle
+from noisy_data.datasets.dataset import Dataset
+from noisy_data.datasets.image_files import ImageFiles
+from noisy_data.schema.task import Ints, Task
+
+CLASS_NAMES = "category_names_eng.txt"
+TRAIN_KEYS, TRAIN_LABELS = "noisy_train_key_list.txt", "noisy_label_kv.txt"
+TEST_KEYS, TEST_LABELS = "clean_test_key_list.txt", "clean_label_kv.txt"
+USUAL_NAMES = ("clothing1m", "clothing1M", "Clothing1M")
+SUBSET = 64_000
+SIDE = 256
+MAX_LIST_BYTES = 256 * 2**20
+
+
+def load_clothing1m(source: Path | None) -> Dataset:
+    if source is None or source.is_file():
+        raise InputError(
+            "clothing1m is read from a folder. Its authors (Xiao et al., 2015) give it out on "
+            f"request. Unpack their archives so that one folder holds {TRAIN_KEYS}, the other "
+            "lists and images/0 to images/9, and pass it as --source."
+        )
+    bundle = open_bundle(source, [TRAIN_KEYS], USUAL_NAMES)
+    classes = tuple(line for _, line in _lines(bundle.location / CLASS_NAMES))
+    task = Task(
+        dataset="clothing1m",
+        classes=classes,
+        shape=(SIDE, SIDE, 3),
+        mean=(0.6959, 0.6537, 0.6371),
+        std=(0.3113, 0.3192, 0.3214),
+    )
+    train_inputs, train_labels = _read_split(bundle, TRAIN_KEYS, TRAIN_LABELS, len(classes))
+    return Dataset(
+        task,
+        train_inputs,
+        train_labels,
+        *_read_split(bundle, TEST_KEYS, TEST_LABELS, len(classes)),
+        real_labels={"noisy": train_labels},
+        has_truth=False,
+        balanced_subset=SUBSET,
+    )
+
+
+def _read_split(
+    bundle: Bundle, keys_file: str, labels_file: str, num_classes: int
+) -> tuple[ImageFiles, Ints]:
+    label_of = _read_labels(bundle.location / labels_file, num_classes)
+    path, names = bundle.location / keys_file, []
+    for number, name in _lines(path):
+        if name not in label_of:
+            raise InputError(
+                f"{path}, line {number}: {labels_file} has no label for {name}. Fetch both again."
+            )
+        names.append(name)
+    labels = np.fromiter(map(label_of.__getitem__, names), dtype=np.int64)
+    return ImageFiles(bundle.location, names, SIDE, bundle.has, bundle.read), labels
+
+
+def _read_labels(path: Path, num_classes: int) -> dict[str, int]:
+    labels = {str(label): label for label in range(num_classes)}
+    label_of = {}
+    for number, line in _lines(path):
+        fields = line.rsplit(maxsplit=1)
+        if len(fields) != 2 or fields[1] not in labels:
+            raise InputError(
+                f"{path}, line {number}: expected a path and a label from 0 to {num_classes - 1}, "
+                f"but got '{line[:200]}'. {REFETCH}"
+            )
+        label_of[fields[0]] = labels[fields[1]]
+    return label_of
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield the lines that hold anything, with their numbers."""
+    is_empty = True
+    try:
+        if path.stat().st_size > MAX_LIST_BYTES:
+            raise InputError(
+                f"{path} is over the limit of {MAX_LIST_BYTES // 2**20} MiB for a list. {REFETCH}"
+            )
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(file, start=1):
+                if text := line.strip():
+                    is_empty = False
+                    yield number, text
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read {path}: {error}. {REFETCH}") from error
+    if is_empty:
+        raise InputError(f"{path} is empty. {REFETCH}")

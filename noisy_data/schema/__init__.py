@@ -1,0 +1,1 @@
+"""What a model must know about the data, and how parties agree on it."""

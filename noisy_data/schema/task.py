@@ -1,0 +1,70 @@
+"""The task: the classes, and the form of the inputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+
+from noisy_data.schema.columns import Column, Values
+
+
+class LazyImages(ABC):
+    """Stands in for an array of images. `np.asarray` loads them all."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int, int, int]: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: NDArray[np.int64] | slice) -> Self: ...
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[NDArray[np.uint8]]: ...
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(list(self), dtype=dtype or np.uint8).reshape(self.shape)
+
+
+Images = NDArray[np.uint8]
+"""Samples x height x width x channels."""
+
+Inputs = Images | LazyImages | Values
+Ints = NDArray[np.int64]
+
+IMAGES, TABLE = "images", "table"  # the data set's name, for a user's own files
+
+
+class Task(BaseModel):
+    """What a model must know about the data. It says nothing about any one sample."""
+
+    model_config = ConfigDict(frozen=True)
+
+    dataset: str
+    classes: tuple[str, ...]
+    shape: tuple[int, int, int]  # height, width, channels
+    mean: tuple[float, ...]  # for each channel, of pixels scaled to [0, 1]
+    std: tuple[float, ...]
+    # Left out of the JSON at their defaults, so that they do not change a checksum.
+    columns: tuple[Column, ...] = Field((), exclude_if=lambda columns: not columns)
+    fixed_classes: bool = Field(False, exclude_if=lambda fixed: not fixed)  # by `--classes`
+
+    @classmethod
+    def of_table(
+        cls, classes: Sequence[str], columns: Sequence[Column], fixed_classes: bool = False
+    ) -> Self:
+        """A row's features reach a model as an image of one pixel, with a channel for each."""
+        return cls(
+            dataset=TABLE,
+            classes=tuple(classes),
+            shape=(1, 1, sum(column.width for column in columns)),
+            mean=(0.0,),
+            std=(1.0,),
+            columns=tuple(columns),
+            fixed_classes=fixed_classes,
+        )

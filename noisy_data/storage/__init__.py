@@ -1,0 +1,1 @@
+"""Shards and scenes on disk."""

@@ -1,0 +1,1 @@
+"""Making a scene: partitions and label noise."""

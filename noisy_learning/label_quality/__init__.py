@@ -1,0 +1,1 @@
+"""Which labels are probably wrong, and how far a model can tell."""

@@ -1,0 +1,1 @@
+"""Local training: the learner, flat weights, optimizers, devices and seeds."""

@@ -1,0 +1,57 @@
+"""Where and how torch computes."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from fedsift_base.errors import InputError
+
+REUSED_BLOCK_BYTES = 30 * 2**20  # glibc's threshold adapts to blocks of up to 32 MiB
+
+
+def resolve_device(name: str) -> torch.device:
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that this machine has."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    match = re.fullmatch(r"cuda(?::(\d+))?", name)
+    if not match:
+        raise InputError(f"Unknown device '{name}'. Choose from: auto, cpu, cuda, cuda:N.")
+    index, count = int(match[1] or 0), torch.cuda.device_count()
+    if index >= count:
+        raise InputError(
+            f"The device {name} is not there: torch sees {count} GPU(s). "
+            "Check the driver and torch's build, or pass --device cpu."
+        )
+    return torch.device("cuda", index)
+
+
+def uses_bfloat16(precision: str, device: torch.device) -> bool:
+    if precision == "auto" and device.type == "cuda":
+        with torch.cuda.device(device):  # torch answers for the current GPU only
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return precision == "bf16"
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Fix the thread count, on which the last bits of a result depend."""
+    before = torch.get_num_threads()
+    if before != count:
+        torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        if before != count:
+            torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's activations to the kernel, to be faulted in again.
+
+    Freeing one large block raises its threshold for that. It saves a tenth of a small model's time.
+    """
+    torch.empty(REUSED_BLOCK_BYTES, dtype=torch.uint8, device="cpu")

@@ -1,0 +1,1 @@
+"""Finding the clients, and keeping track of who is there."""

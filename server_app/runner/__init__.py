@@ -1,0 +1,1 @@
+"""Checking a run, and driving it round after round."""

@@ -1,0 +1,109 @@
+"""A run on nodes that hold their own shards: no scene, so the task comes from the handshake."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from flwr.serverapp import Grid
+
+from fed_protocol.messages import ClientFacts
+from fed_protocol.run_format import RunConfig, Summary
+from fed_protocol.settings import Settings
+from fed_protocol.transport.stream.grid import StreamGrid
+from fed_protocol.transport.stream.switchboard import Switchboard
+from fedsift_base.errors import InputError
+from noisy_data.schema.agreement import differences, doubts, mismatches, pooled
+from noisy_data.schema.task import Task
+from noisy_data.storage.shard import Shard, open_shard
+from server_app.clients.attendance import Attendance
+from server_app.clients.site import Site
+from server_app.runner.coordinator import run_on_grid
+from server_app.runner.launch import new_launch, resumed_launch
+from server_app.runner.preflight import Federation
+
+ON = "superlink"
+TEST_SHARD = "the test shard"
+
+log = logging.getLogger("fedsift")
+
+
+def run_deployed(
+    flower: Grid, given: Mapping[str, object], resume: str, site: Site | None
+) -> Summary:
+    base, settings = site.runs if site else Path(), Settings.parse(given)
+    stored = RunConfig.read(base / resume) if resume else None
+    if stored:
+        settings = Settings.parse(stored.settings).changed(given)
+    test = _test_shard(site)
+    with _opened(settings.grid, flower, site) as grid:
+        attendance = Attendance(grid, site, stored.sizes if stored else {})
+
+        def gather() -> Federation:
+            clients = attendance.survey(settings)
+            if test is None and not any(client.holdout for client in clients):
+                raise InputError(
+                    "Nothing can score this run. Copy a test shard's files into the coordinator's "
+                    "test folder, or give clients a held-out part of at least their min-chunk."
+                )
+            task = agreed_task(clients, test, stored.task if stored else None)
+            checksum = test.manifest.checksum if test else ""
+            return Federation(task, attendance.expected(), test, checksum)
+
+        if stored:
+            launch = resumed_launch(base / resume, given, ON, gather)
+        else:
+            paths = {"out": base / settings.out}
+            if file := settings.weights_file():
+                paths["init-weights"] = base / file
+            launch = new_launch(settings.changed(paths), ON, gather)
+        return run_on_grid(launch, grid, attendance)
+
+
+def agreed_task(clients: Sequence[ClientFacts], test: Shard | None, before: Task | None) -> Task:
+    """Return the task of a new run, or the one from `before` a resume. Stop at any mismatch."""
+    tasks = {client.name: client.task for client in clients}
+    if before:
+        found = [f"{n} {each}." for n, task in tasks.items() for each in differences(task, before)]
+    elif test:
+        found = mismatches({TEST_SHARD: test.manifest.task, **tasks}, TEST_SHARD)
+    else:
+        found = mismatches(tasks)
+    if found:
+        heading = (
+            "The parties' data do not match. Import again with the same --classes, "
+            "--image-size and columns, or revoke the client."
+        )
+        raise InputError("\n  - ".join([heading, *found]))
+    if before:
+        return before
+    for doubt in doubts(tasks):
+        log.warning("%s", doubt)
+    # The scaling is the clients' alone: nothing is learnt from the test shard's samples.
+    classes = test.manifest.task.classes if test else ()
+    task = pooled(list(tasks.values()), [client.size for client in clients], classes)
+    if len(task.classes) < 2:
+        raise InputError(f"All clients together have just one class, {task.classes[0]!r}.")
+    return task
+
+
+def _test_shard(site: Site | None) -> Shard | None:
+    if site and site.test.is_dir() and any(site.test.iterdir()):
+        return open_shard(site.test)
+    return None
+
+
+@contextmanager
+def _opened(name: str, flower: Grid, site: Site | None) -> Iterator[Grid]:
+    if name == "local":
+        raise InputError("The local grid cannot reach nodes that hold their own shards.")
+    if site and name != "flower":
+        log.info("Grid: stream.")
+        keys = site.certificate.read_bytes(), site.key.read_bytes()
+        with StreamGrid(flower, Switchboard(site.stream_address, *keys)) as grid:
+            yield grid
+    elif name == "stream":
+        raise InputError("The stream grid needs a coordinator that `fedsift provision` made.")
+    else:
+        log.info("Grid: flower, which takes seconds for each round trip.")
+        yield flower

@@ -1,0 +1,82 @@
+"""A run that has passed its checks, new or resumed, and has not yet written anything."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from fed_protocol.run_format import RunConfig, library_versions
+from fed_protocol.settings import MOVABLE, Settings
+from fedsift_base.errors import InputError
+from server_app.runner.preflight import Gather, Plan, make_plan
+from server_app.storage.run_folder import RunFolder
+from strategies.engine.loop import Checkpoint, first_checkpoint
+
+
+@dataclass(frozen=True)
+class Launch:
+    plan: Plan
+    folder: RunFolder
+    config: RunConfig
+    checkpoint: Checkpoint
+    is_new: bool
+
+
+def new_launch(settings: Settings, on: str, gather: Gather | None = None) -> Launch:
+    out = settings.run_folder()
+    if file := settings.weights_file():  # a simulation runs in another folder
+        settings = settings.changed({"init-weights": file.expanduser().resolve()})
+    plan = make_plan(settings.changed({"out": out}), gather=gather)
+    folder = RunFolder(out, plan.network.layout())
+    first = first_checkpoint(plan.strategy, plan.network.weights())
+    folder.check_new(first, None if gather else plan.scene.folder, force=settings.force)
+    config = RunConfig(
+        run_id=plan.job.run_id,
+        settings=_stored(plan),
+        horizon=plan.job.horizon,
+        stepwise=plan.job.stepwise,
+        on=on,
+        task=plan.job.task,
+        scene_checksum=plan.federation.checksum,
+        versions=library_versions(),
+    )
+    return Launch(plan, folder, config, first, is_new=True)
+
+
+def resumed_launch(
+    run: Path, changes: Mapping[str, object], on: str, gather: Gather | None = None
+) -> Launch:
+    run = run.resolve()
+    config = RunConfig.read(run)
+    changes = Settings.parse(changes).given()
+    stored = Settings.parse(config.settings).model_dump()
+    if fixed := [key for key in changes if key not in MOVABLE and changes[key] != stored[key]]:
+        raise InputError(
+            f"A resumed run cannot change {', '.join(fixed)}. It can change {', '.join(MOVABLE)}."
+        )
+    settings = Settings.parse({**stored, **changes, "out": run})
+    if bool(stored["scene"]) == bool(gather):
+        place = "on a scene" if gather else "in a deployment"
+        raise InputError(f"{run} began {place}, and can only go on there. Change --on.")
+    if not Path(settings.scene).exists():
+        raise InputError(f"The run's scene {settings.scene} is gone. If it moved, pass --scene.")
+    plan = make_plan(settings, config.run_id, config.horizon, gather)
+    if gather and plan.federation.checksum != config.scene_checksum:
+        raise InputError(
+            "The coordinator's test folder has changed since this run began. Undo that."
+        )
+    if plan.federation.checksum != config.scene_checksum:
+        raise InputError(
+            f"{plan.scene.folder} is not the scene that this run started on: its checksum differs. "
+            "Pass the original as --scene, or build it again with the same flags."
+        )
+    folder = RunFolder(run, plan.network.layout())
+    with folder.locked():
+        checkpoint = folder.last_checkpoint()
+    if settings.rounds < checkpoint.round:
+        raise InputError(f"{run} has already done {checkpoint.round} rounds. Raise --rounds.")
+    config = config.model_copy(update={"settings": _stored(plan), "on": on})
+    return Launch(plan, folder, config, checkpoint, is_new=False)
+
+
+def _stored(plan: Plan) -> dict[str, object]:
+    return plan.job.settings.model_dump(exclude={"force"})

@@ -1,0 +1,188 @@
+"""Everything that can be checked before a run starts, with all problems listed at once."""
+
+import logging
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from fed_protocol.job import Job
+from fed_protocol.settings import Settings
+from fedsift_base.errors import InputError, raise_all
+from fedsift_base.options import format_options, parse_options
+from fedsift_base.registry import look_up
+from noisy_data.schema.task import Task
+from noisy_data.storage.scene import Scene, open_scene
+from noisy_data.storage.shard import Shard
+from noisy_learning.methods import METHODS
+from noisy_learning.methods.base import Method
+from noisy_learning.models import MODELS
+from noisy_learning.models.norm import has_batch_norm
+from noisy_learning.training.devices import resolve_device
+from noisy_learning.training.network import Network
+from noisy_learning.training.randomness import seeded_torch
+from strategies import STRATEGIES
+from strategies.engine.base import RoundStrategy
+from strategies.engine.loop import clients_a_round
+
+log = logging.getLogger("fedsift")
+
+
+@dataclass(frozen=True)
+class Federation:
+    """Who trains, and on what: read from a scene or, in a deployment, learnt from the clients."""
+
+    task: Task
+    clients: int
+    test: Shard | None
+    checksum: str  # of the data that the server can see
+    scene: Scene | None = None
+
+
+Gather = Callable[[], Federation]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run that is fit to start. The job's settings are complete: no default is left open."""
+
+    job: Job
+    federation: Federation
+    strategy: RoundStrategy
+    network: Network  # the server's own, with the first weights
+
+    @property
+    def scene(self) -> Scene:
+        assert self.federation.scene is not None, "a deployment has no scene"
+        return self.federation.scene
+
+    def warn(self) -> None:
+        batch_norm = self.job.settings.norm == "batch" and has_batch_norm(self.network.module)
+        if self.job.stepwise and batch_norm:
+            log.warning("BatchNorm over one client's chunk can collapse. --norm group is safer.")
+
+
+def make_plan(
+    settings: Settings, run_id: str = "", horizon: int = 0, gather: Gather | None = None
+) -> Plan:
+    """Check a new run or, given its id and first horizon, one that is resumed."""
+    problems: list[str] = []
+    with _noting(problems):
+        federation = None if gather else _from_scene(settings.scene)
+    with _noting(problems):
+        kind = _strategy_class(settings.strategy)
+        options = parse_options(kind.Options, settings.strategy_options, settings.strategy)
+    with _noting(problems):
+        look_up("method", settings.method, METHODS)
+    with _noting(problems):
+        if settings.model != "auto":
+            look_up("model", settings.model, MODELS)
+    with _noting(problems):
+        device = resolve_device(settings.device)
+    raise_all(problems)
+    if gather:  # only now, as it waits for the clients
+        federation = gather()
+    assert federation is not None
+    scene = federation.scene.folder if federation.scene else ""
+
+    job = Job(
+        run_id=run_id or secrets.token_hex(8),
+        launch_id=secrets.token_hex(8),
+        settings=settings,
+        task=federation.task,
+        horizon=horizon or settings.rounds,
+        stepwise=kind.stepwise,
+    )
+    _check_table(job)
+    job = _completed(job, {"scene": scene, "strategy-options": format_options(options)})
+    method = job.method()
+    strategy = kind(job, method, options)
+    raise_all(_refusals(strategy, method, federation.clients))
+    network = job.blueprint().network(method, settings.seed, device, initial=not run_id)
+    _try_model(job, network)
+    strategy.tensor_sizes = network.sizes
+    return Plan(job, federation, strategy, network)
+
+
+def _from_scene(folder: str) -> Federation:
+    if not folder:
+        raise InputError("No scene was given. Build one with `fedsift build`, and pass --scene.")
+    scene = open_scene(Path(folder).resolve())
+    task, checksum = scene.test.manifest.task, scene.manifest.checksum
+    return Federation(task, len(scene.clients), scene.test, checksum, scene)
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems.append(str(error))
+
+
+def _strategy_class(name: str) -> type[RoundStrategy]:
+    kind = look_up("strategy", name, STRATEGIES)
+    if not (isinstance(kind, type) and issubclass(kind, RoundStrategy)):
+        raise InputError(f"The strategy '{name}' must be a subclass of fedsift.RoundStrategy.")
+    if missing := sorted(kind.__abstractmethods__):
+        raise InputError(f"The strategy '{name}' must define {', '.join(missing)}.")
+    return kind
+
+
+def _check_table(job: Job) -> None:
+    settings, problems = job.settings, []
+    if job.task.columns and settings.model in MODELS.keys() - {"mlp"}:
+        problems.append(f"--model {settings.model} is for images. For a table, use mlp.")
+    if job.task.columns and settings.augment not in ("auto", "none"):
+        problems.append(f"--augment {settings.augment} is for images. For a table, leave it out.")
+    raise_all(problems)
+
+
+def _completed(job: Job, known: dict[str, object]) -> Job:
+    method = job.method()
+    settings = Settings.parse({**method.defaults(), **job.settings.given(), **known})
+    blueprint = job.model_copy(update={"settings": settings}).blueprint()
+    norm = settings.norm
+    if norm == "auto" and job.stepwise:
+        norm = "frozen" if blueprint.is_pretrained() else "group"
+    elif norm == "auto":
+        norm = "batch"
+    chosen = {
+        "model": blueprint.name,
+        "norm": norm,
+        "method-options": format_options(method.options),
+    }
+    return job.model_copy(update={"settings": Settings.parse(settings.model_dump() | chosen)})
+
+
+def _refusals(strategy: RoundStrategy, method: Method, clients: int) -> list[str]:
+    settings = strategy.settings
+    sampled = clients_a_round(clients, settings.fraction)
+    reasons = [method.refusal() or strategy.refusal(sampled)]
+    if settings.min_clients > sampled:
+        reasons.append(
+            f"--min-clients is {settings.min_clients}, but a round has only {sampled} client(s)."
+        )
+    return [reason for reason in reasons if reason]
+
+
+def _try_model(job: Job, network: Network) -> None:
+    blueprint = job.blueprint()
+    inputs = torch.zeros(2, *blueprint.shape, device=network.device)
+    try:
+        with torch.no_grad(), seeded_torch(0, network.device):
+            channels_last = inputs.contiguous(memory_format=torch.channels_last)
+            shape = tuple(network.module.eval()(channels_last).shape)
+    except Exception as error:  # a user's model may raise anything
+        raise InputError(
+            f"The model '{blueprint.name}' fails on inputs of shape {blueprint.shape}, channels "
+            f"last in memory: {type(error).__name__}: {error}"
+        ) from error
+    if shape != (2, blueprint.classes):
+        raise InputError(
+            f"For 2 samples the model '{blueprint.name}' gives the shape {shape}, "
+            f"not (2, {blueprint.classes})."
+        )

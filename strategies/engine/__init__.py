@@ -1,0 +1,1 @@
+"""What all strategies share: the base class, the round loop, and the screening of replies."""

@@ -1,0 +1,1 @@
+"""Local epochs at every client, and an average of the models."""

@@ -1,0 +1,1 @@
+"""FedSGD: each optimizer step pools the gradients of a few clients."""

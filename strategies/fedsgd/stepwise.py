@@ -1,0 +1,70 @@
+"""What the two step strategies share: a plan of chunks, made again when a client drops out."""
+
+from collections import deque
+
+from fed_protocol import messages as m
+from noisy_learning.training.randomness import rng_for
+from strategies.engine.base import RoundStrategy
+from strategies.engine.round import Round
+from strategies.fedsgd.planner import Chunk, Step, cut, plan_steps
+
+
+class StepStrategy(RoundStrategy):
+    stepwise = True
+
+    def refusal(self, clients: int) -> str | None:
+        if self.settings.window > self.settings.batch_size:
+            return "Each client in a step needs a sample: --window cannot exceed --batch-size."
+        return super().refusal(clients)
+
+    def excuse(self, client: m.Client) -> str | None:
+        if not client.facts.allows_gradients:
+            return "does not answer gradient requests"
+        if client.size < client.facts.min_chunk:
+            return f"has fewer samples than its smallest chunk, {client.facts.min_chunk}"
+        return None
+
+    def begin_round(self, this_round: Round) -> None:
+        super().begin_round(this_round)
+        self.by_name = {client.name: client for client in this_round.clients}
+        # With fewer clients than the window, larger chunks keep the batch size.
+        self._window = max(1, min(self.settings.window, len(this_round.present)))
+        share, epochs = self.settings.batch_size // self._window, self.settings.local_epochs
+        self._rng = rng_for(self.settings.seed, this_round.progress.round, "plan")
+        self._taken = 0
+        self._plan(
+            [
+                chunk
+                for c in this_round.present
+                for chunk in cut(c.name, c.size, max(share, c.facts.min_chunk), epochs)
+            ]
+        )
+
+    def next_step(self) -> Step:
+        """Return the next step's chunks, or none at the end of the round."""
+        if len(self.round.absent) != self._absences:
+            self._plan([chunk for step in self._steps for chunk in step])
+        self._taken += 1
+        return self._steps.popleft() if self._steps else []
+
+    def put_back(self, chunks: list[Chunk]) -> None:
+        """Return chunks whose work was lost with a client. The next plan includes them."""
+        self._taken -= 1
+        self._steps.appendleft(chunks)
+
+    def step_at(self) -> float:
+        """The share of the planned training that was done before the current step."""
+        within_round = (self._taken - 1) / (self._taken + len(self._steps))
+        return (self.round.progress.round - 1 + within_round) / self.round.progress.rounds
+
+    def _plan(self, chunks: list[Chunk]) -> None:
+        queues: dict[str, list[Chunk]] = {client.name: [] for client in self.round.present}
+        for chunk in chunks:
+            if chunk.client in queues:
+                queues[chunk.client].append(chunk)
+        self._steps = deque(plan_steps(queues, self._window, self.settings.order, self._rng))
+        self._absences = len(self.round.absent)
+
+
+def chunk_config(chunk: Chunk) -> dict[str, int | float]:
+    return {m.EPOCH: chunk.epoch, m.START: chunk.start, m.COUNT: chunk.size}

@@ -1,0 +1,1 @@
+"""Wrappers of Flower's stock strategies."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedsift_base.errors import InputError, suggest
 from noisy_data.datasets import SOURCES
-from noisy_data.importing.reading import Reading
+from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.to_dataset import Testing
 from noisy_data.inspection import Inspection, inspect_folder
 from noisy_data.synthesis.build import Recipe, build_own_scene, build_scene
@@ -45,11 +45,11 @@ def build(
 
     `dataset` is a name, or a path to what `import_data` reads. There are 10 clients by default.
     """
-    reading = Reading.of(locals())
+    options = ReadOptions.of(locals())
     testing = Testing(_path(test), _path(test_labels), test_share)
     recipe = Recipe.parse(clients, partition, noise, split_on, seed, samples, holdout)
     if isinstance(dataset, str) and dataset in SOURCES:
-        reading.allow_only(source=f"the data set {dataset}")
+        options.allow_only(source=f"the data set {dataset}")
         if testing != Testing():
             raise InputError(f"{dataset} has its own test set. Leave out the --test flags.")
         build_scene(dataset, recipe, Path(out), _path(source), force)
@@ -59,7 +59,7 @@ def build(
     elif source is not None:
         raise InputError(f"--source goes with a data set's name, not with the path {dataset}.")
     else:
-        build_own_scene(Path(dataset), reading, testing, recipe, Path(out), force)
+        build_own_scene(Path(dataset), options, testing, recipe, Path(out), force)
     return Path(out)
 
 

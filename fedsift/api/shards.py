@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from noisy_data.importing.reading import Reading
+from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.to_shard import import_shard
 
 
@@ -29,11 +29,11 @@ def import_data(
     force: bool = False,
 ) -> Path:
     """Turn a folder of images, a table or an npz file into a shard, and return its folder."""
-    reading = Reading.of(locals())
+    options = ReadOptions.of(locals())
     import_shard(
         Path(path),
         Path(out),
-        reading,
+        options,
         holdout=holdout,
         seed=seed,
         corrections=None if corrections is None else Path(corrections),

@@ -7,10 +7,10 @@ from fedsift_base.errors import InputError, unknown
 from noisy_data.datasets.cifar import load_cifar10, load_cifar100
 from noisy_data.datasets.cifar_n import load_cifar10n, load_cifar100n
 from noisy_data.datasets.clothing1m import load_clothing1m
-from noisy_data.datasets.dataset import Dataset
-from noisy_data.datasets.digits import load_digits
 from noisy_data.datasets.mnist import load_fashion_mnist, load_mnist
 from noisy_data.datasets.svhn import load_svhn
+from noisy_data.synthesis.dataset import Dataset
+from noisy_data.synthesis.digits import load_digits
 
 SOURCES: dict[str, Callable[[Path | None], Dataset]] = {
     "digits": load_digits,

@@ -7,12 +7,12 @@ import numpy as np
 
 from fedsift_base.errors import InputError
 from noisy_data.datasets import cifar_jpeg
-from noisy_data.datasets.bundle import REFETCH, Bundle, open_bundle
-from noisy_data.datasets.dataset import Dataset
 from noisy_data.datasets.download import download
 from noisy_data.datasets.labels import checked_labels
 from noisy_data.datasets.pickles import read_pickle
+from noisy_data.datasets.source_files import REFETCH, Bundle, open_bundle
 from noisy_data.schema.task import Images, Ints, Task
+from noisy_data.synthesis.dataset import Dataset
 
 SHAPE = (32, 32, 3)
 

@@ -5,10 +5,10 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from fedsift_base.errors import InputError, suggest
-from noisy_data.datasets.bundle import REFETCH, Bundle
-from noisy_data.datasets.dataset import Dataset
 from noisy_data.datasets.image_files import ImageFiles
+from noisy_data.datasets.source_files import REFETCH, Bundle
 from noisy_data.schema.task import Ints, Task
+from noisy_data.synthesis.dataset import Dataset
 from noisy_data.synthesis.tables import Table, parse_csv
 
 INDEX = "train.csv"

@@ -7,12 +7,12 @@ import numpy as np
 
 from fedsift_base.errors import InputError
 from noisy_data.datasets import cifar_jpeg
-from noisy_data.datasets.bundle import REFETCH, Bundle, open_bundle
 from noisy_data.datasets.cifar import CIFAR10, CIFAR100, Edition, read_cifar
-from noisy_data.datasets.dataset import Dataset
 from noisy_data.datasets.labels import checked_labels
 from noisy_data.datasets.pickles import read_pickle
+from noisy_data.datasets.source_files import REFETCH, Bundle, open_bundle
 from noisy_data.schema.task import Ints
+from noisy_data.synthesis.dataset import Dataset
 
 # Our name for each label set, and its key in the label file. The first is the default.
 CIFAR10_SETS = {

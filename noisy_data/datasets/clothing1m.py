@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.bundle import REFETCH, Bundle, open_bundle
-from noisy_data.datasets.dataset import Dataset
 from noisy_data.datasets.image_files import ImageFiles
+from noisy_data.datasets.source_files import REFETCH, Bundle, open_bundle
 from noisy_data.schema.task import Ints, Task
+from noisy_data.synthesis.dataset import Dataset
 
 CLASS_NAMES = "category_names_eng.txt"
 TRAIN_KEYS, TRAIN_LABELS = "noisy_train_key_list.txt", "noisy_label_kv.txt"

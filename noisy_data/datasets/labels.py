@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.bundle import REFETCH
+from noisy_data.datasets.source_files import REFETCH
 from noisy_data.schema.task import Ints
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.dataset import Dataset
 from noisy_data.datasets.download import download
 from noisy_data.datasets.idx import read_idx
 from noisy_data.datasets.labels import checked_labels
 from noisy_data.schema.task import Images, Ints, Task
+from noisy_data.synthesis.dataset import Dataset
 
 
 @dataclass(frozen=True)

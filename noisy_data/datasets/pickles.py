@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.bundle import MAX_BUNDLE_BYTES, REFETCH
+from noisy_data.datasets.source_files import MAX_BUNDLE_BYTES, REFETCH
 
 OLD_TORCH_PREAMBLES = 3  # magic number, version and platform, each a pickle
 

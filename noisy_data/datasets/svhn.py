@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.bundle import REFETCH, Bundle, open_bundle
-from noisy_data.datasets.dataset import Dataset
 from noisy_data.datasets.download import download
 from noisy_data.datasets.labels import checked_labels
+from noisy_data.datasets.source_files import REFETCH, Bundle, open_bundle
 from noisy_data.schema.task import Images, Ints, Task
+from noisy_data.synthesis.dataset import Dataset
 
 TRAIN, TEST = "train_32x32.mat", "test_32x32.mat"
 TASK = Task(

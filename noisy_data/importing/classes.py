@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedsift_base.errors import InputError, suggest
+from noisy_data.csv_in import decode, split_rows
 from noisy_data.importing.listing import Faults, Listing, log, quoted, some
-from noisy_data.importing.sheet import ZIP_MARK, Row, collect, read_bytes
-from noisy_data.importing.spelling import distinct_names, positions_in
-from noisy_data.importing.text_rows import decode, split_rows
-from noisy_data.importing.workbook import ERROR_CELL, describe_error, workbook_rows
+from noisy_data.importing.tabular.sheet import ZIP_MARK, Row, collect, read_bytes
+from noisy_data.importing.tabular.xlsx import ERROR_CELL, describe_error, workbook_rows
 from noisy_data.schema.names import name_key, tidy
 from noisy_data.schema.task import Ints
+from noisy_data.vocabulary import distinct_names, positions_in
 
 MAX_CLASSES = 10_000
 FEW_CLASSES = 20  # so many are believable in a source of any size

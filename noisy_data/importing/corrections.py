@@ -12,12 +12,12 @@ from noisy_data.csv_out import from_text
 from noisy_data.importing.classes import label_fault, relabelled
 from noisy_data.importing.listing import FEW, Faults, log, quoted
 from noisy_data.importing.mangling import could_become, is_same_number
-from noisy_data.importing.reading import Reading
-from noisy_data.importing.sheet import Sheet, read_sheet
-from noisy_data.importing.spelling import distinct_names, positions_in
+from noisy_data.importing.options import ReadOptions
+from noisy_data.importing.tabular.sheet import Sheet, read_sheet
 from noisy_data.schema.names import tidy
 from noisy_data.schema.task import Task
 from noisy_data.storage.shard import Part
+from noisy_data.vocabulary import distinct_names, positions_in
 
 INDEX = re.compile(r"[0-9]{1,9}|[1-9][0-9]{0,2}([,.' ][0-9]{3}){1,2}")
 NEW_CLASS_ADVICE = "To add a class, list all of them in --classes."
@@ -26,9 +26,9 @@ NEW_CLASS_ADVICE = "To add a class, list all of them in --classes."
 class Corrections:
     """Read before the source is, so that a wrong file is refused at once."""
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self._skip_bad = reading.skip_bad
-        self._sheet = sheet = read_sheet(path, Reading(encoding=reading.encoding), ["index"])
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._skip_bad = options.skip_bad
+        self._sheet = sheet = read_sheet(path, ReadOptions(encoding=options.encoding), ["index"])
         purpose = "to correct by; --corrections takes the file that `fedsift audit` wrote"
         self._indices = sheet.cells(sheet.require("index", purpose))
         self._labels = _texts(sheet, sheet.require("label", purpose))

@@ -4,8 +4,8 @@ from enum import Enum, auto
 from pathlib import Path
 
 from fedsift_base.errors import InputError
-from noisy_data.importing.folders import is_image_name
-from noisy_data.importing.spool import Target
+from noisy_data.importing.images.folders import is_image_name
+from noisy_data.importing.images.loading import Target
 from noisy_data.schema.task import Task
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import ShardManifest

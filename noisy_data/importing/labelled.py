@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedsift_base.errors import InputError
+from noisy_data.importing.arrays.source import TEST, TRAIN, Arrays, list_arrays
 from noisy_data.importing.classes import check_labels, mention_look_alikes, read_classes
-from noisy_data.importing.feature_table import list_table
 from noisy_data.importing.forms import Form, check_like, form_of, target_like
-from noisy_data.importing.image_sources import list_class_folders, list_labelled_images
+from noisy_data.importing.images.loading import Target
+from noisy_data.importing.images.source import list_class_folders, list_labelled_images
 from noisy_data.importing.listing import Listing, quoted
-from noisy_data.importing.npz import TEST, TRAIN, Arrays, list_arrays
-from noisy_data.importing.reading import Reading
-from noisy_data.importing.spelling import distinct_names, positions_in
-from noisy_data.importing.spool import Target
+from noisy_data.importing.options import ReadOptions
+from noisy_data.importing.tabular.source import list_table
 from noisy_data.schema.names import tidy
 from noisy_data.schema.task import IMAGES, Task
 from noisy_data.storage.shard import Part
+from noisy_data.vocabulary import distinct_names, positions_in
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Labelled:
 
 
 def read_labelled(
-    path: Path, reading: Reading, out: Path, group: str | None = None, like: Task | None = None
+    path: Path, options: ReadOptions, out: Path, group: str | None = None, like: Task | None = None
 ) -> Labelled:
     """`group` is a column that names each sample's client. Test data is read `like` a task."""
-    fixed = read_classes(reading.classes, reading.encoding) if reading.classes else ()
-    listing = _list(path, reading, out, fixed, group, like)
+    fixed = read_classes(options.classes, options.encoding) if options.classes else ()
+    listing = _list(path, options, out, fixed, group, like)
     check_labels(listing, fixed)
     for row, value in enumerate(listing.groups or ()):
         if not tidy(value):
@@ -64,25 +64,25 @@ def read_labelled(
 
 def _list(
     path: Path,
-    reading: Reading,
+    options: ReadOptions,
     out: Path,
     fixed: Sequence[str],
     group: str | None,
     like: Task | None,
 ) -> Listing:
     form, columns = form_of(path), like.columns if like else ()
-    target = target_like(like, out) if like else Target(reading.size, reading.depth, out)
+    target = target_like(like, out) if like else Target(options.size, options.depth, out)
     if form is Form.ARRAYS:
         arrays = Arrays(path, TEST if like else TRAIN)
-        return list_arrays(arrays, reading, target, fixed, group, columns)
+        return list_arrays(arrays, options, target, fixed, group, columns)
     if like is not None:
         check_like(path, like, is_table=form is Form.TABLE)
     if form is Form.TABLE:
-        return list_table(path, reading, group, columns)
+        return list_table(path, options, group, columns)
     if form is Form.IMAGE:
         raise InputError(f"{path} is a single image. Pass the folder that holds them all.")
-    if reading.labels is not None:
-        return list_labelled_images(path, reading.labels, reading, target, group)
+    if options.labels is not None:
+        return list_labelled_images(path, options.labels, options, target, group)
     if group is not None:
         raise InputError(f"--partition column={group} needs a table. Pass one as --labels.")
-    return list_class_folders(path, reading, target, fixed or (like.classes if like else ()))
+    return list_class_folders(path, options, target, fixed or (like.classes if like else ()))

@@ -3,7 +3,7 @@
 import math
 import re
 
-from noisy_data.importing.numbers import readings
+from noisy_data.importing.tabular.numbers import readings
 from noisy_data.schema.names import name_key
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")

@@ -6,18 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.dataset import Dataset, Origins
+from noisy_data.importing.arrays.source import Arrays
 from noisy_data.importing.classes import relabelled
 from noisy_data.importing.forms import Form, form_of
 from noisy_data.importing.labelled import Labelled, read_labelled
-from noisy_data.importing.npz import Arrays
-from noisy_data.importing.reading import Reading
-from noisy_data.importing.spelling import distinct_names, positions_in
+from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.splitting import others, set_aside
 from noisy_data.schema.columns import NUMBER, Values
 from noisy_data.schema.task import Ints, Task
 from noisy_data.storage.shard import Part
+from noisy_data.synthesis.dataset import Dataset, Origins
 from noisy_data.synthesis.recipe import Recipe
+from noisy_data.vocabulary import distinct_names, positions_in
 
 TEST_SHARE = 0.2
 
@@ -32,11 +32,11 @@ class Testing:
 
 
 def read_dataset(
-    path: Path, reading: Reading, testing: Testing, recipe: Recipe, out: Path
+    path: Path, options: ReadOptions, testing: Testing, recipe: Recipe, out: Path
 ) -> Dataset:
     """The labels as given count as the truth, and those of the test part stay as they are."""
-    test = _test_source(path, reading, testing)
-    source = read_labelled(path, reading, out, recipe.partition.column or None)
+    test = _test_source(path, options, testing)
+    source = read_labelled(path, options, out, recipe.partition.column or None)
     task, train, groups = source.task, source.part, source.groups
     if test is None:
         rows = _test_rows(source, testing.share or TEST_SHARE, recipe.seed)
@@ -46,9 +46,9 @@ def read_dataset(
         train, tested = train.take(kept), train.take(rows)
         groups = None if groups is None else [groups[row] for row in kept]
     else:
-        flags = replace(reading, labels=testing.labels)
+        flags = replace(options, labels=testing.labels)
         if testing.labels is None and form_of(test) is Form.FOLDER:  # the table's flags are PATH's
-            flags = Reading(classes=reading.classes, skip_bad=reading.skip_bad)
+            flags = ReadOptions(classes=options.classes, skip_bad=options.skip_bad)
         other = read_labelled(test, flags, out, like=task)
         task, train, tested = _joined(source, other)
     return Dataset(
@@ -62,7 +62,7 @@ def read_dataset(
     )
 
 
-def _test_source(path: Path, reading: Reading, testing: Testing) -> Path | None:
+def _test_source(path: Path, options: ReadOptions, testing: Testing) -> Path | None:
     test, labels, share = testing.path, testing.labels, testing.share
     if share is not None and (test or labels):
         raise InputError("--test-share sets a test part aside, and --test names one. Pass one.")
@@ -73,7 +73,7 @@ def _test_source(path: Path, reading: Reading, testing: Testing) -> Path | None:
         test = path if labels or (holds_both and share is None) else None
     if test is not None:
         form_of(test)  # a wrong path is refused before the slow part
-        tables = {table and table.resolve() for table in (labels, reading.labels)}
+        tables = {table and table.resolve() for table in (labels, options.labels)}
         if test.resolve() == path.resolve() and len(tables) == 1 and not holds_both:
             raise InputError("The test data is the training data. Pass other data, or none.")
     return test

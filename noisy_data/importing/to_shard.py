@@ -11,9 +11,9 @@ from noisy_data.importing.classes import read_classes, relabelled
 from noisy_data.importing.corrections import Corrections
 from noisy_data.importing.labelled import read_labelled
 from noisy_data.importing.listing import log, some
-from noisy_data.importing.moments import measured
-from noisy_data.importing.reading import Reading
+from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.splitting import others, set_aside
+from noisy_data.normalization import measured
 from noisy_data.schema.task import Task
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import (
@@ -36,7 +36,7 @@ SHARD_ENTRY = re.compile("|".join([INPUTS, LABELS, IDS, NAMES, HOLDOUT, ShardMan
 def import_shard(
     path: Path,
     out: Path,
-    reading: Reading,
+    options: ReadOptions,
     *,
     holdout: float = 0.0,
     seed: int = 1,
@@ -46,20 +46,20 @@ def import_shard(
     raise_all(draw_problems(seed, holdout))
     is_shard, out = _is_shard(path), out.resolve()
     is_in_place = is_shard and path.resolve() == out
-    sources = [None if is_in_place else path, reading.labels, reading.classes, corrections]
+    sources = [None if is_in_place else path, options.labels, options.classes, corrections]
     _check_out(out, force, sources)
-    reviewed = None if corrections is None else Corrections(corrections, reading)
+    reviewed = None if corrections is None else Corrections(corrections, options)
 
     if is_shard:
-        if holdout or not (reviewed or reading.classes):
+        if holdout or not (reviewed or options.classes):
             raise InputError(
                 f"{path} is a shard already. It can take --corrections or --classes; for another "
                 "--holdout, import its source again."
             )
-        reading.allow_only("classes", "encoding", "skip_bad", source=f"{path}, a shard")
-        task, own, aside = _reopened(open_shard(path), reading)
+        options.allow_only("classes", "encoding", "skip_bad", source=f"{path}, a shard")
+        task, own, aside = _reopened(open_shard(path), options)
     else:
-        task, own, aside = _read(path, reading, out, holdout, seed)
+        task, own, aside = _read(path, options, out, holdout, seed)
     if reviewed is not None:
         before = task
         task, own = reviewed.apply(task, own, own.names or [str(row) for row in own.ids])
@@ -91,9 +91,9 @@ def _check_out(out: Path, force: bool, sources: list[Path | None]) -> None:
 
 
 def _read(
-    path: Path, reading: Reading, out: Path, holdout: float, seed: int
+    path: Path, options: ReadOptions, out: Path, holdout: float, seed: int
 ) -> tuple[Task, Part, Part | None]:
-    source = read_labelled(path, reading, out)
+    source = read_labelled(path, options, out)
     own, aside = source.part, None
     # Drawn without a look at the labels, so that correcting one moves no sample.
     if holdout and len(held := set_aside(own, holdout, seed)):
@@ -101,10 +101,10 @@ def _read(
     return measured(source.task, own.inputs), own, aside
 
 
-def _reopened(shard: Shard, reading: Reading) -> tuple[Task, Part, Part | None]:
+def _reopened(shard: Shard, options: ReadOptions) -> tuple[Task, Part, Part | None]:
     before = task = shard.manifest.task
-    if reading.classes is not None:
-        classes = read_classes(reading.classes, reading.encoding)
+    if options.classes is not None:
+        classes = read_classes(options.classes, options.encoding)
         task = task.model_copy(update={"classes": classes, "fixed_classes": True})
 
     def part_of(stored: Shard) -> Part:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from noisy_data.importing.feature_table import list_unlabelled_table
+from noisy_data.importing.arrays.source import Arrays, list_unlabelled_arrays
 from noisy_data.importing.forms import Form, check_like, form_of, target_like
-from noisy_data.importing.image_sources import list_unlabelled_images
-from noisy_data.importing.npz import Arrays, list_unlabelled_arrays
-from noisy_data.importing.reading import Reading
+from noisy_data.importing.images.source import list_unlabelled_images
+from noisy_data.importing.options import ReadOptions
+from noisy_data.importing.tabular.source import list_unlabelled_table
 from noisy_data.schema.columns import Column
 from noisy_data.schema.task import Inputs, Task
 
@@ -30,16 +30,16 @@ def read_unlabelled(
     encoding: str | None = None,
     decimal: str | None = None,
 ) -> Unlabelled:
-    reading = Reading(
+    options = ReadOptions(
         id_column=id_column, sheet=sheet, encoding=encoding, decimal=decimal, skip_bad=skip_bad
     )
     form, target = form_of(path), target_like(task)
     if form is Form.ARRAYS:
-        listing = list_unlabelled_arrays(Arrays(path), reading, target, task.columns)
+        listing = list_unlabelled_arrays(Arrays(path), options, target, task.columns)
     else:
         check_like(path, task, is_table=form is Form.TABLE)
         if form is Form.TABLE:
-            listing = list_unlabelled_table(path, reading, task.columns)
+            listing = list_unlabelled_table(path, options, task.columns)
         else:
             listing = list_unlabelled_images(path, target, skip_bad)
     loaded = listing.load()

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.dataset import Dataset
-from noisy_data.importing.spelling import distinct_names, positions_in
 from noisy_data.schema.task import Ints
+from noisy_data.synthesis.dataset import Dataset
 from noisy_data.synthesis.flips import Flipper
 from noisy_data.synthesis.noise import Noise
 from noisy_data.synthesis.partitions import split
 from noisy_data.synthesis.recipe import MAX_CLIENTS, Recipe
 from noisy_data.synthesis.transitions import flip_map, transition_matrix
+from noisy_data.vocabulary import distinct_names, positions_in
 
 SUBSET_STREAM = 1  # keeps --samples apart from the stream of partition and noise
 HOLDOUT_STREAM = 2

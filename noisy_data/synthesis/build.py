@@ -11,14 +11,14 @@ import numpy as np
 
 from fedsift_base.files import check_free_space, check_replaceable, staged_folder
 from noisy_data.datasets import load_dataset
-from noisy_data.datasets.dataset import Dataset
 from noisy_data.datasets.image_files import ImageFiles, UnreadableImageError, check_images
-from noisy_data.importing.moments import measured
-from noisy_data.importing.reading import Reading
+from noisy_data.importing.options import Reading
 from noisy_data.importing.to_dataset import Testing, read_dataset
+from noisy_data.normalization import measured
 from noisy_data.storage.scene import TEST, SceneManifest, client_folder, scene_checksum
 from noisy_data.storage.shard import Part, write_shard
 from noisy_data.synthesis.assignment import Deal, deal
+from noisy_data.synthesis.dataset import Dataset
 from noisy_data.synthesis.recipe import Recipe
 from noisy_data.synthesis.truth import TRUTH, write_truth
 

@@ -9,8 +9,8 @@ import tarfile
 import numpy as np
 from PIL import Image
 
-from noisy_data.datasets.dataset import Dataset
 from noisy_data.schema.task import Task
+from noisy_data.synthesis.dataset import Dataset
 
 CIFAR10_CLASSES = ["airplane", "automobile", "bird", "cat", "deer"]
 CIFAR10_CLASSES += ["dog", "frog", "horse", "ship", "truck"]

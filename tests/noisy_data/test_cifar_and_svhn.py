@@ -9,7 +9,7 @@ from scipy.io import savemat
 from torchvision import datasets
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets import bundle, load_dataset
+from noisy_data.datasets import load_dataset, source_files
 from noisy_data.inspection import inspect_folder
 from noisy_data.storage.scene import open_scene
 from noisy_data.synthesis.assignment import deal
@@ -107,7 +107,7 @@ def test_a_damaged_archive_is_refused(damage, tmp_path):
 @pytest.mark.parametrize("source", ["cifar.tar.gz", "cifar-10-batches-py"])
 def test_a_source_past_the_size_limit_is_refused(source, tmp_path, monkeypatch):
     pack(makers.write_cifar10(tmp_path), tmp_path / "cifar.tar.gz")
-    monkeypatch.setattr(bundle, "MAX_BUNDLE_BYTES", 10_000)
+    monkeypatch.setattr(source_files, "MAX_BUNDLE_BYTES", 10_000)
 
     with pytest.raises(InputError, match="over the limit"):
         load_dataset("cifar10", tmp_path / source)

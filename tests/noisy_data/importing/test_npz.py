@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from noisy_data.importing import npz
+from noisy_data.importing.arrays import source
 from tests.noisy_data.importing.sources import label_names, write
 from tests.noisy_data.makers import pixels
 
@@ -67,7 +67,7 @@ def test_bad_arrays_are_named(arrays, expected, refused, tmp_path):
 
 
 def test_a_damaged_or_inflated_file_is_refused(refused, tmp_path, monkeypatch):
-    monkeypatch.setattr(npz, "MAX_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(source, "MAX_UNPACKED_BYTES", 2**20)
     path = saved(tmp_path, x=np.zeros((4, 2**16)), y=LABELS)
 
     assert "unpacks to 2 MiB" in refused(path)

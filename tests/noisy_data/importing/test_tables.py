@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from noisy_data.importing import sheet, workbook
-from noisy_data.importing.numbers import readings
-from noisy_data.importing.spelling import distinct_names
+from noisy_data.importing.tabular import sheet, xlsx
+from noisy_data.importing.tabular.numbers import readings
+from noisy_data.vocabulary import distinct_names
 from tests.noisy_data.importing.sources import PATIENTS, label_names, write, write_xlsx
 
 NAN = np.nan
@@ -220,7 +220,7 @@ def test_a_table_past_a_limit_is_refused(limit, refused, tmp_path, monkeypatch):
 
 
 def test_a_workbook_that_unpacks_to_too_much_is_refused(refused, tmp_path, monkeypatch):
-    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr(xlsx, "MAX_UNPACKED_BYTES", 2**20)
     path = write_xlsx(tmp_path / "t.xlsx", [["a", "label"], [1, "x"]])
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("padding", bytes(2**21))

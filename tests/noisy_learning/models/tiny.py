@@ -9,10 +9,10 @@ from safetensors.torch import load_file
 from torch import nn
 
 import fedsift
-from noisy_data.datasets.dataset import Dataset
 from noisy_data.schema.task import Task
 from noisy_data.storage.scene import open_scene
 from noisy_data.synthesis.build import Recipe, write_scene
+from noisy_data.synthesis.dataset import Dataset
 from noisy_learning.methods.base import Method
 
 CPU = torch.device("cpu")

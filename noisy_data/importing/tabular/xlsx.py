@@ -13,7 +13,7 @@ from typing import Any
 from fedsift_base.errors import InputError
 from noisy_data.importing.archives import reading_archive
 from noisy_data.importing.listing import log, quoted, some
-from noisy_data.importing.numbers import AMBIGUOUS
+from noisy_data.importing.tabular.numbers import AMBIGUOUS
 from noisy_data.schema.names import name_key
 
 MAX_UNPACKED_BYTES = 256 * 2**20

@@ -6,36 +6,36 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedsift_base.errors import InputError
-from noisy_data.importing.features import read_features
-from noisy_data.importing.folders import is_image_name
+from noisy_data.importing.images.folders import is_image_name
 from noisy_data.importing.listing import Listing, log, quoted, some
-from noisy_data.importing.reading import TABLE_FLAGS, Reading
-from noisy_data.importing.roles import header_names, id_columns, label_column
-from noisy_data.importing.sheet import Sheet, read_sheet
+from noisy_data.importing.options import TABLE_FLAGS, ReadOptions
+from noisy_data.importing.tabular.columns import header_names, id_columns, label_column
+from noisy_data.importing.tabular.features import read_features
+from noisy_data.importing.tabular.sheet import Sheet, read_sheet
 from noisy_data.schema.columns import CATEGORY, Column
 
 
 def list_table(
-    path: Path, reading: Reading, group: str | None = None, like: Sequence[Column] = ()
+    path: Path, options: ReadOptions, group: str | None = None, like: Sequence[Column] = ()
 ) -> Listing:
     """With `like`, the features are those columns, whatever else the table holds."""
     allowed = (*TABLE_FLAGS, "ignore", "categorical", "classes", "skip_bad")
-    reading.allow_only(*allowed, source=f"{path}, a table of features")
-    sheet = read_sheet(path, reading, header_names(reading))
-    label = label_column(sheet, reading)
+    options.allow_only(*allowed, source=f"{path}, a table of features")
+    sheet = read_sheet(path, options, header_names(options))
+    label = label_column(sheet, options)
     client = None if group is None else sheet.require(group, "for --partition")
-    ignored = _named(sheet, reading.ignore, "--ignore", may_lack=bool(like))
-    categorical = _named(sheet, reading.categorical, "--categorical", may_lack=bool(like))
+    ignored = _named(sheet, options.ignore, "--ignore", may_lack=bool(like))
+    categorical = _named(sheet, options.categorical, "--categorical", may_lack=bool(like))
     kinds = _kinds_of(sheet, like)
     taken = {label, client, *ignored, *kinds}
     free = [place for place in range(len(sheet.header)) if place not in taken]
-    ids = id_columns(sheet, reading, [place for place in free if place not in categorical])
+    ids = id_columns(sheet, options, [place for place in free if place not in categorical])
     if not like:
         features = _named_features(sheet, [place for place in free if place not in ids])
         kinds = {place: CATEGORY if place in categorical else None for place in features}
     if ids:
         log.info("Ids, and so not features: %s.", some([sheet.header[place] for place in ids]))
-    listing = _listing(sheet, reading, kinds, ids)
+    listing = _listing(sheet, options, kinds, ids)
     if is_image_name(listing.names[0]):
         log.warning("%s names images. To train on those, pass it as --labels.", path)
     advice = f"If rows may share a {quoted(sheet.header[ids[0]])}, --ignore it." if ids else ""
@@ -43,21 +43,21 @@ def list_table(
     return replace(listing, labels=sheet.cells(label), groups=groups, repeat_advice=advice)
 
 
-def list_unlabelled_table(path: Path, reading: Reading, like: Sequence[Column]) -> Listing:
-    sheet = read_sheet(path, reading, [column.name for column in like])
+def list_unlabelled_table(path: Path, options: ReadOptions, like: Sequence[Column]) -> Listing:
+    sheet = read_sheet(path, options, [column.name for column in like])
     kinds = _kinds_of(sheet, like)
     free = [place for place in range(len(sheet.header)) if place not in kinds]
-    return _listing(sheet, reading, kinds, id_columns(sheet, reading, free))
+    return _listing(sheet, options, kinds, id_columns(sheet, options, free))
 
 
 def _listing(
-    sheet: Sheet, reading: Reading, kinds: Mapping[int, str | None], ids: Sequence[int]
+    sheet: Sheet, options: ReadOptions, kinds: Mapping[int, str | None], ids: Sequence[int]
 ) -> Listing:
     names = [str(row) for row in range(1, len(sheet.rows) + 1)]
     if ids:
         names = [cell or f"row {row}" for cell, row in zip(sheet.cells(ids[0]), names, strict=True)]
-    faults = sheet.faults(reading.skip_bad)
-    return Listing(names, faults, lambda: read_features(sheet, kinds, reading.decimal, faults))
+    faults = sheet.faults(options.skip_bad)
+    return Listing(names, faults, lambda: read_features(sheet, kinds, options.decimal, faults))
 
 
 def _named(sheet: Sheet, entries: Sequence[str], flag: str, may_lack: bool) -> list[int]:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedsift_base.errors import InputError
+from noisy_data.csv_in import decode, split_rows
 from noisy_data.importing.listing import Faults, log, quoted, some
-from noisy_data.importing.numbers import readings
-from noisy_data.importing.reading import Reading
-from noisy_data.importing.text_rows import decode, split_rows
-from noisy_data.importing.workbook import TOP_ROWS, workbook_rows
+from noisy_data.importing.options import ReadOptions
+from noisy_data.importing.tabular.numbers import readings
+from noisy_data.importing.tabular.xlsx import TOP_ROWS, workbook_rows
 from noisy_data.schema.names import name_key, tidy
 
 MAX_BYTES = 256 * 2**20
@@ -82,7 +82,7 @@ def read_bytes(path: Path) -> bytes:
 
 def read_sheet(
     path: Path,
-    reading: Reading,
+    options: ReadOptions,
     expected: Collection[str],
     is_data: Callable[[Row], bool] = lambda row: False,
 ) -> Sheet:
@@ -95,12 +95,12 @@ def read_sheet(
     content, separator = read_bytes(path), ""
     widths: list[int] = []
     if content.startswith(ZIP_MARK):
-        with workbook_rows(path, reading.sheet, is_header) as raw:
+        with workbook_rows(path, options.sheet, is_header) as raw:
             rows, numbers = collect(path, raw)
     else:
-        if reading.sheet is not None:
+        if options.sheet is not None:
             raise InputError(f"--sheet needs an xlsx file, and {path} is text. Leave it out.")
-        text = decode(path, content, reading.encoding)
+        text = decode(path, content, options.encoding)
         separator, raw = split_rows(path, text)
         if text.count("\n") > MAX_ROWS or text.count(separator) > MAX_CELLS:
             raise _too_large(path, f"{MAX_ROWS:,} rows or {MAX_CELLS:,} cells")

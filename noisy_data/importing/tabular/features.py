@@ -8,11 +8,11 @@ import numpy as np
 
 from fedsift_base.errors import raise_all
 from noisy_data.importing.listing import Faults, Loaded, log, quoted, some
-from noisy_data.importing.numbers import marks_shown, readings
-from noisy_data.importing.sheet import Sheet
-from noisy_data.importing.spelling import distinct_names, positions_in
-from noisy_data.importing.workbook import ERROR_CELL, describe_error
+from noisy_data.importing.tabular.numbers import marks_shown, readings
+from noisy_data.importing.tabular.sheet import Sheet
+from noisy_data.importing.tabular.xlsx import ERROR_CELL, describe_error
 from noisy_data.schema.columns import CATEGORY, NUMBER, Values, describe_column
+from noisy_data.vocabulary import distinct_names, positions_in
 
 LARGEST = 1e100  # its square still fits a float
 MAX_CATEGORIES = 1000

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 
 from fedsift_base.errors import InputError
 from noisy_data.importing.listing import log, quoted
-from noisy_data.importing.reading import Reading
-from noisy_data.importing.sheet import Sheet
+from noisy_data.importing.options import ReadOptions
+from noisy_data.importing.tabular.sheet import Sheet
 
 LABEL_NAMES = (("label", "labels"), ("class", "class_name", "target", "diagnosis", "outcome"))
 FILE_NAMES = ("file", "filename", "file_name", "file name", "path", "filepath", "image", "image_id")
@@ -21,13 +21,13 @@ WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 SHORTEST_COUNT = 20  # fewer rows may count upwards by chance
 
 
-def header_names(reading: Reading) -> Sequence[str]:
-    return [reading.label_column] if reading.label_column else HEADER_NAMES
+def header_names(options: ReadOptions) -> Sequence[str]:
+    return [options.label_column] if options.label_column else HEADER_NAMES
 
 
-def label_column(sheet: Sheet, reading: Reading, fallback: int | None = None) -> int:
-    if reading.label_column is not None:
-        return sheet.require(reading.label_column, "for --label-column")
+def label_column(sheet: Sheet, options: ReadOptions, fallback: int | None = None) -> int:
+    if options.label_column is not None:
+        return sheet.require(options.label_column, "for --label-column")
     by_letter = () if sheet.find("x") is not None else ("y",)  # beside x it is a coordinate
     for names in (*LABEL_NAMES, by_letter):
         found = [place for name in names if (place := sheet.find(name)) is not None]
@@ -43,7 +43,7 @@ def label_column(sheet: Sheet, reading: Reading, fallback: int | None = None) ->
     return fallback
 
 
-def id_columns(sheet: Sheet, reading: Reading, free: Collection[int]) -> list[int]:
+def id_columns(sheet: Sheet, options: ReadOptions, free: Collection[int]) -> list[int]:
     """The `free` columns that identify a sample. The one that is to name it comes first."""
     found = [place for place in free if _is_id(sheet, place)]
     found.sort(
@@ -53,9 +53,9 @@ def id_columns(sheet: Sheet, reading: Reading, free: Collection[int]) -> list[in
             -len(set(sheet.cells(place))),
         )
     )
-    if reading.id_column is None:
+    if options.id_column is None:
         return found
-    chosen = sheet.require(reading.id_column, "for --id-column")
+    chosen = sheet.require(options.id_column, "for --id-column")
     return [chosen, *(place for place in found if place != chosen)]
 
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedsift_base.errors import InputError
-from noisy_data.importing.folders import FileFinder, find_files, is_image_name, shown
+from noisy_data.importing.images.decoding import read_image, upright_size
+from noisy_data.importing.images.folders import FileFinder, find_files, is_image_name, shown
+from noisy_data.importing.images.loading import Pictures, Target, load_images
 from noisy_data.importing.listing import Faults, Listing, Loaded, log, quoted, some
-from noisy_data.importing.pixels import read_image, upright_size
-from noisy_data.importing.reading import IMAGE_FLAGS, TABLE_FLAGS, Reading
-from noisy_data.importing.roles import FILE_NAMES, header_names, label_column
-from noisy_data.importing.sheet import TABLE_SUFFIXES, Sheet, read_sheet
-from noisy_data.importing.spelling import natural
-from noisy_data.importing.spool import Pictures, Target, load_images
+from noisy_data.importing.options import IMAGE_FLAGS, TABLE_FLAGS, ReadOptions
+from noisy_data.importing.tabular.columns import FILE_NAMES, header_names, label_column
+from noisy_data.importing.tabular.sheet import TABLE_SUFFIXES, Sheet, read_sheet
 from noisy_data.schema.names import name_key
+from noisy_data.vocabulary import natural
 
 SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 ROWS_TRIED = 500
@@ -26,7 +26,7 @@ def list_unlabelled_images(path: Path, target: Target, skip_bad: bool) -> Listin
 
 
 def list_class_folders(
-    root: Path, reading: Reading, target: Target, classes: Collection[str]
+    root: Path, options: ReadOptions, target: Target, classes: Collection[str]
 ) -> Listing:
     files, others = _sorted_files(root)
     tops = sorted({file.partition("/")[0] for file in files if "/" in file})
@@ -37,7 +37,7 @@ def list_class_folders(
     if not set(map(name_key, tops)) <= set(map(name_key, classes)):
         if len(tops) == 1 and all(file.count("/") > 1 for file in files):
             log.warning("Taking the classes from the subfolders of %s.", root / tops[0])
-            return list_class_folders(root / tops[0], reading, target, classes)
+            return list_class_folders(root / tops[0], options, target, classes)
         has_table_beside = len(tops) == 1 and any("/" not in table for table in tables)
         if set(map(name_key, tops)) <= SPLIT_NAMES or has_table_beside:
             raise InputError(
@@ -45,32 +45,32 @@ def list_class_folders(
                 f"that holds a subfolder for each class, or {by_table}. If they are classes, "
                 "list them in --classes."
             )
-    reading.allow_only(*IMAGE_FLAGS, "classes", "skip_bad", source=f"{root} without --labels")
+    options.allow_only(*IMAGE_FLAGS, "classes", "skip_bad", source=f"{root} without --labels")
     _mention_others(root, others)
-    faults = _faults(root, files, reading.skip_bad)
+    faults = _faults(root, files, options.skip_bad)
     labels = [shown(file.partition("/")[0]) if "/" in file else "" for file in files]
     return replace(_listing(root, files, target, faults), labels=labels)
 
 
 def list_labelled_images(
-    root: Path, table: Path, reading: Reading, target: Target, group: str | None
+    root: Path, table: Path, options: ReadOptions, target: Target, group: str | None
 ) -> Listing:
     allowed = (*IMAGE_FLAGS, *TABLE_FLAGS, "labels", "classes", "skip_bad")
-    reading.allow_only(*allowed, source="images")
+    options.allow_only(*allowed, source="images")
     present, _ = find_files(root)
     find = FileFinder(root, present)
     sheet = read_sheet(
         table,
-        reading,
-        header_names(reading),
+        options,
+        header_names(options),
         is_data=lambda row: any(is_image_name(cell) or find(cell) for cell in row),
     )
-    column = _file_column(root, sheet, reading, find)
+    column = _file_column(root, sheet, options, find)
     client = None if group is None else sheet.require(group, "for --partition")
     rest = [n for n, name in enumerate(sheet.header) if name and n not in (column, client)]
-    labels = sheet.cells(label_column(sheet, reading, rest[0] if len(rest) == 1 else None))
+    labels = sheet.cells(label_column(sheet, options, rest[0] if len(rest) == 1 else None))
 
-    faults, files = sheet.faults(reading.skip_bad), []
+    faults, files = sheet.faults(options.skip_bad), []
     for row, cell in enumerate(sheet.cells(column)):
         fits = find(cell)
         files.append(fits[0] if len(fits) == 1 else "")
@@ -125,11 +125,11 @@ def _listing(
     return Listing(names, faults, load)
 
 
-def _file_column(root: Path, sheet: Sheet, reading: Reading, find: FileFinder) -> int:
+def _file_column(root: Path, sheet: Sheet, options: ReadOptions, find: FileFinder) -> int:
     """The column that names the most files."""
     places: Sequence[int] = range(len(sheet.header))
-    if reading.id_column is not None:
-        places = [sheet.require(reading.id_column, "for --id-column")]
+    if options.id_column is not None:
+        places = [sheet.require(options.id_column, "for --id-column")]
     step, found, scores = -(-len(sheet.rows) // ROWS_TRIED), {}, {}
     for place in places:
         name = sheet.header[place].casefold()

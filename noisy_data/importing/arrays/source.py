@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from fedsift_base.errors import InputError
 from noisy_data.importing.archives import reading_archive
-from noisy_data.importing.array_inputs import load_array_features, load_array_images
+from noisy_data.importing.arrays.conversion import load_array_features, load_array_images
+from noisy_data.importing.images.loading import Target
 from noisy_data.importing.listing import Faults, Listing, Loaded, log, quoted, some
-from noisy_data.importing.reading import IMAGE_FLAGS, Reading
-from noisy_data.importing.spool import Target
+from noisy_data.importing.options import IMAGE_FLAGS, ReadOptions
 from noisy_data.schema.columns import Column
 
 MAX_UNPACKED_BYTES = 2 * 2**30
@@ -78,7 +78,7 @@ class Arrays:
 
 
 def list_unlabelled_arrays(
-    arrays: Arrays, reading: Reading, target: Target, like: Sequence[Column]
+    arrays: Arrays, options: ReadOptions, target: Target, like: Sequence[Column]
 ) -> Listing:
     inputs = arrays.require(INPUT_KEYS, "images or features")
     if inputs.dtype.kind not in "biuf" or inputs.ndim not in (2, 3, 4) or not inputs.size:
@@ -87,15 +87,15 @@ def list_unlabelled_arrays(
             "numbers: samples x features, or samples x height x width, with or without channels."
         )
     size = len(inputs)
-    key = reading.id_column
+    key = options.id_column
     ids = arrays.get(ID_KEYS) if key is None else arrays.require([key], "ids")
     names = arrays.texts(np.arange(size) if ids is None else ids, "ids", size)
-    faults = Faults(arrays.path, size, lambda row: f"index {row}", reading.skip_bad)
+    faults = Faults(arrays.path, size, lambda row: f"index {row}", options.skip_bad)
 
     def load() -> Loaded:
         if inputs.ndim > 2:
             return load_array_images(inputs, target, faults)
-        reading.allow_only(
+        options.allow_only(
             "label_column", "id_column", "classes", "skip_bad", source="an array of features"
         )
         named, width = arrays.get(COLUMN_KEYS), inputs.shape[1]
@@ -107,17 +107,17 @@ def list_unlabelled_arrays(
 
 def list_arrays(
     arrays: Arrays,
-    reading: Reading,
+    options: ReadOptions,
     target: Target,
     classes: Sequence[str],
     group: str | None,
     like: Sequence[Column],
 ) -> Listing:
     allowed = (*IMAGE_FLAGS, "label_column", "id_column", "classes", "skip_bad")
-    reading.allow_only(*allowed, source=f"{arrays.path}, an npz file")
-    listing = list_unlabelled_arrays(arrays, reading, target, like)
+    options.allow_only(*allowed, source=f"{arrays.path}, an npz file")
+    listing = list_unlabelled_arrays(arrays, options, target, like)
     size = len(listing.names)
-    given = arrays.require([reading.label_column] if reading.label_column else LABEL_KEYS, "labels")
+    given = arrays.require([options.label_column] if options.label_column else LABEL_KEYS, "labels")
     if given.ndim == 2 and given.shape[1] > 1 and _is_one_hot(given):
         given = given.argmax(axis=1)
     labels = arrays.texts(given, "labels", size)

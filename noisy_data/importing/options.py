@@ -18,7 +18,7 @@ IMAGE_FLAGS = ("image_size", "channels")
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     labels: Path | None = None
     label_column: str | None = None
     id_column: str | None = None

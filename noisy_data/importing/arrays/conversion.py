@@ -9,15 +9,15 @@ from PIL import Image
 
 from fedsift_base.errors import InputError
 from noisy_data.datasets.image_files import UnreadableImageError
-from noisy_data.importing.features import LARGEST
+from noisy_data.importing.images.decoding import MAX_PIXELS, TOO_LARGE, fit
+from noisy_data.importing.images.loading import Pictures, Shape, Target, load_images
 from noisy_data.importing.listing import Faults, Loaded, quoted, some
-from noisy_data.importing.pixels import MAX_PIXELS, TOO_LARGE, fit
-from noisy_data.importing.sheet import MAX_CELLS, MAX_COLUMNS
-from noisy_data.importing.spelling import positions_in
-from noisy_data.importing.spool import Pictures, Shape, Target, load_images
+from noisy_data.importing.tabular.features import LARGEST
+from noisy_data.importing.tabular.sheet import MAX_CELLS, MAX_COLUMNS
 from noisy_data.schema.columns import NUMBER, Column, describe_column
 from noisy_data.schema.names import name_key, tidy
 from noisy_data.schema.task import Images
+from noisy_data.vocabulary import positions_in
 
 CHANNEL_COUNTS = (1, 3, 4)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.dataset import Dataset
 from noisy_data.schema.task import Task
+from noisy_data.synthesis.dataset import Dataset
 
 TEST_EVERY = 5
 BRIGHTEST = 16

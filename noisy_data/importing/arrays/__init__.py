@@ -1,0 +1,1 @@
+"""NumPy arrays of images or features."""

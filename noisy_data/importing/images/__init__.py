@@ -1,0 +1,1 @@
+"""Image files: finding them, matching them to labels, and decoding them."""

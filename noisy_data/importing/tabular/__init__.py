@@ -1,0 +1,1 @@
+"""Tables: CSV, TSV and xlsx files, and their columns as features."""

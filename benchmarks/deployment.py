@@ -13,7 +13,6 @@ from typing import Any
 import fedsift
 from benchmarks import cells
 from benchmarks.floor import Floor
-from benchmarks.loopback import Loopback
 from fed_protocol.messages import Client, ClientFacts
 from fed_protocol.run_format import MODEL, read_metrics
 from fed_protocol.settings import Settings
@@ -24,6 +23,7 @@ from noisy_learning.training.devices import torch_threads
 from server_app.runner.launch import new_launch
 from server_app.runner.traffic import next_round
 from strategies.engine.loop import Turnout
+from tests.loopback import Loopback
 
 BATCH, ROUNDS, TEST_SAMPLES = 128, 6, 100
 FEW_STEPS = 3

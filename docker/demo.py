@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import fedsift
-from benchmarks.loopback import free_ports, set_client_options, wait_until_online
 from docker.images import build_images
 from fedsift.deployment.flower_private import build_bundle
 from fedsift.deployment.folders import CLIENTS, COORDINATOR, LOOPBACK, CoordinatorFolder
+from tests.loopback import free_ports, set_client_options, wait_until_online
 
 COMPOSE_FILE = Path(__file__).with_name("compose.yaml")
 FOLDER, PROJECT = Path("runs", "docker"), "fedsift-demo"

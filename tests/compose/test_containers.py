@@ -11,13 +11,13 @@ import sys
 import pytest
 
 import fedsift
-from benchmarks.loopback import wait_until_online
 from docker.demo import NAMES, Demo, compose_command
 from docker.images import build_images
 from noisy_data.storage.shard import open_shard
 from tests.compose.engine import docker, inspect
 from tests.conftest import ROOT
 from tests.deployment.operating import FOREVER, check_loss_and_return, watched_run
+from tests.loopback import wait_until_online
 from tests.support import STRATEGIES, metrics, model_bytes, wait_until
 
 COUNTING = "plugins:Counting"

@@ -12,9 +12,9 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import fedsift
-from benchmarks.loopback import free_ports, wait_until_online
 from fedsift.deployment.folders import CoordinatorFolder
 from tests.deployment.operating import fedsift_command
+from tests.loopback import free_ports, wait_until_online
 from tests.pages import blocks, commands, enter
 from tests.support import model_bytes, patients, read_csv, write_csv
 

@@ -15,7 +15,6 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 import fedsift
-from benchmarks.loopback import Loopback, operators_control
 from fedsift.deployment import flower_private, launcher
 from fedsift.deployment.flower_private import Control, build_bundle
 from fedsift.deployment.keys import node_key_pair
@@ -28,6 +27,7 @@ from tests.deployment.operating import (
     flags,
     watched_run,
 )
+from tests.loopback import Loopback, operators_control
 from tests.support import metrics, model_bytes, wait_until
 
 MODEL, METHOD = "tests.plugins:dropout_and_norm", "tests.plugins:Remembering"

@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 import fedsift
-from benchmarks.loopback import free_ports
 from fedsift.deployment import launcher
 from fedsift.deployment.flower_private import build_bundle
 from fedsift.deployment.folders import ClientFolder, CoordinatorFolder
+from tests.loopback import free_ports
 
 
 @pytest.fixture

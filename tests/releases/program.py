@@ -2,8 +2,10 @@
 
 import inspect
 import json
+import os
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,66 @@ RUNS = {
     "rounds": {"scene": "scene", "method": "feddiv", "model": "mlp"},
     "pair": {"scene": "table-scene", "method": "coteaching"},
 }
-SWEEP = 'dataset = "digits"\nclients = 2\nsamples = 60\nrounds = 1\nseed = [1, 2]\n'
+STRATEGIES = [
+    *("weighted-fedavg", "fedavg", "cycle", "chunked", "semi-centralized"),
+    *("fedprox", "fedadam", "fedmedian", "fedtrimmedavg", "krum"),
+]
+METHODS = [
+    *("mixup", "sce", "gce", "mae", "m-dyr-h", "m-dyr-s", "dm-dyr-sh", "coteaching"),
+    *("fedlsr", "feddiv", "fednoro", "fedcorr", "logit-adjust", "sift"),
+]
+# So that the mechanisms are at work in so short a run.
+OPTIONS = {
+    "feddiv": "coverage=0",
+    "fednoro": "min-gap=0",
+    "fedcorr": "sorting=0.5,clean-only=0.25,min-gap=0,confidence=0.2",
+}
+TINY = {"scene": "tiny-scene", "model": "mlp", "rounds": 4, "batch_size": 40, "workers": 1}
+ADAM = {"optimizer": "adam", "lr": 0.004}
+NORMED = {"model": "user_code:normed", "norm": "batch"}
+FROZEN = {"model": "user_code:half_frozen"}
+AVERAGED = {"weight_averaging": 0.9, "lr_schedule": "cosine"}
+STOPPABLE = {"method": "user_code:Stoppable"}
+
+# Trained from the start by both versions. Each entry goes on top of TINY.
+SEEDED = {
+    **{name: {"strategy": name, **NORMED} for name in STRATEGIES},
+    **{
+        name: {"method": name, "method_options": OPTIONS.get(name, ""), "local_epochs": 2, **ADAM}
+        for name in METHODS
+    },
+    **{
+        f"chunked-{name}": {"strategy": "chunked", "method": name, **ADAM}
+        for name in ("m-dyr-h", "coteaching", "fedlsr", "sift")
+    },
+    "semi-centralized-sift": {"strategy": "semi-centralized", "method": "sift", **ADAM},
+    "fedprox-gce": {"strategy": "fedprox", "strategy_options": "proximal-mu=1", "method": "gce"},
+    "sampled": {"fraction": 0.5, "model": "cnn", "augment": "crop-flip", **AVERAGED},
+    "chunked-averaged": {"strategy": "chunked", "model": "user_code:normed", **AVERAGED},
+    "table": {"scene": "table-scene"},
+    "frozen": {**FROZEN, **STOPPABLE},
+    "chunked-frozen": {"strategy": "chunked", **FROZEN, **STOPPABLE},
+    "semi-centralized-frozen": {"strategy": "semi-centralized", **FROZEN, **STOPPABLE},
+    "own-strategy": {"strategy": "user_code:ServerMomentum", **STOPPABLE},
+    "own-strategy-frozen": {"strategy": "user_code:ServerMomentum", **FROZEN, **STOPPABLE},
+}
+# The release also leaves each of these broken off in round 3.
+STOPPED = [name for name, settings in SEEDED.items() if STOPPABLE.items() <= settings.items()]
+
+SWEEP = """
+dataset = "digits"
+clients = 2
+samples = 60
+model = "mlp"
+rounds = 3
+
+[[grid]]
+method = ["ce", "user_code:Stoppable"]
+
+[[grid]]
+strategy = "chunked"
+method = "sift"
+"""
 
 
 def surface():
@@ -57,12 +118,22 @@ def store(host):
     fedsift.build("patients.csv", partition="column=site", out="table-scene", **table)
     fedsift.import_data("patients.csv", holdout=0.2, ignore=["site"], out="shard", **table)
     for name, settings in RUNS.items():
-        fedsift.run(out=name, rounds=4, batch_size=32, **settings)
+        fedsift.run(out=name, rounds=4, batch_size=32, workers=1, **settings)
         fedsift.resume(shutil.copytree(name, f"{name}-extended"), rounds=5)
     np.save("shares.npy", fedsift.load_model("pair").probabilities("patients.csv"))
     fedsift.audit("pair", "shard", out="review.csv")
+    noise = "share-sym=0.67,0.4,0.5"
+    sizes = "noniid-labeldir=5"
+    fedsift.build("digits", clients=3, samples=240, partition=sizes, noise=noise, out="tiny-scene")
+    for name, settings in SEEDED.items():
+        fedsift.run(out=f"seeded/{name}", **TINY | settings)
+    os.environ["STOP_IN_ROUND"] = "3"
+    for name in STOPPED:
+        with suppress(fedsift.RunError):
+            fedsift.run(out=f"stopped/{name}", **TINY | SEEDED[name])
     Path("sweep.toml").write_text(SWEEP)
-    fedsift.sweep("sweep.toml", out="sweep", workers=1)
+    with suppress(fedsift.RunError):
+        fedsift.sweep("sweep.toml", out="sweep", workers=1)
     fedsift.provision_init(host=host, clients="client-0,client-1", out="fed")
     for name in ("scene", "table-scene", "shard"):
         Path(f"{name}.json").write_text(fedsift.inspect(name).model_dump_json())

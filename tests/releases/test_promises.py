@@ -1,11 +1,8 @@
 """What an earlier release offered is still offered, and what it stored still opens."""
 
 import json
-import os
+import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,28 +10,9 @@ import torch
 from safetensors.torch import load_file
 
 import fedsift
-from benchmarks.loopback import Loopback, free_ports
-from fedsift.deployment.flower_private import build_bundle
-from tests.conftest import ROOT
+from tests.loopback import Loopback
 from tests.releases import program
-from tests.support import metrics, patients, read_csv, write_csv
-
-# The code comes from the history, so that no data, weights or keys need be committed.
-COMMITS = {"0.1.0": "24dc187fde6a475b18116f531c9eba34e187b7b6"}
-
-
-@pytest.fixture(scope="module", params=COMMITS.values(), ids=COMMITS)
-def stored(request, tmp_path_factory):
-    code, folder = tmp_path_factory.mktemp("code"), tmp_path_factory.mktemp("stored")
-    archive = subprocess.run(["git", "archive", request.param], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this clone lacks commit {request.param}")
-    subprocess.run(["tar", "-xC", code], input=archive.stdout, check=True)
-    write_csv(folder / "patients.csv", patients(300))
-    command = [sys.executable, program.__file__, f"127.0.0.1:{free_ports()}"]
-    subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(code)}, check=True)
-    assert Path((folder / "package").read_text()).is_relative_to(code)
-    return folder
+from tests.support import metrics, read_csv, wait_until, write_csv
 
 
 def test_every_name_parameter_and_flag_is_still_offered(stored):
@@ -75,17 +53,78 @@ def test_a_checkpoint_goes_on_to_the_weights_that_its_own_release_reached(stored
     torch.testing.assert_close(now, then, atol=1e-5, rtol=1e-4)
 
 
+def assert_same_run(run, released):
+    now, then = (load_file(folder / "model.safetensors") for folder in (run, released))
+    torch.testing.assert_close(now, then, atol=0, rtol=0)
+    for key in ("clients", "accuracy", "train_loss"):
+        assert [line[key] for line in metrics(run)] == [line[key] for line in metrics(released)]
+
+
+@pytest.mark.parametrize("name", program.SEEDED)
+def test_the_same_seed_gives_the_same_weights(stored, name, tmp_path):
+    settings = program.TINY | program.SEEDED[name]
+
+    fedsift.run(out=tmp_path / "run", **settings | {"scene": stored / settings["scene"]})
+
+    assert all(line["update_norm"] > 0 for line in metrics(tmp_path / "run"))
+    assert_same_run(tmp_path / "run", stored / "seeded" / name)
+
+
+@pytest.mark.parametrize("name", program.STOPPED)
+def test_a_stopped_run_of_a_users_code_ends_as_an_unbroken_one(stored, name, tmp_path):
+    run = shutil.copytree(stored / "stopped" / name, tmp_path / name)
+    before = metrics(run)
+
+    fedsift.resume(run)
+
+    assert before == metrics(run)[:2]
+    assert_same_run(run, stored / "seeded" / name)
+
+
+def test_a_half_finished_sweep_runs_only_what_is_missing(stored, tmp_path):
+    def files(run):
+        return {path: path.stat().st_mtime_ns for path in run.rglob("*")}
+
+    sweep = shutil.copytree(stored / "sweep", tmp_path / "sweep")
+    listed = json.loads((sweep / "sweep.json").read_text())["cells"]
+    runs = plain, stopped, sift = [sweep / cell["run"] for cell in listed]
+    finished, begun = files(plain) | files(sift), metrics(stopped)
+
+    planned = fedsift.sweep(stored / "sweep.toml", out=sweep, dry_run=True)
+    cells = fedsift.sweep(stored / "sweep.toml", out=sweep, workers=1)
+
+    assert [cell.state for cell in planned] == ["finished", "failed", "finished"]
+    assert [(cell.state, cell.run) for cell in cells] == [("finished", run) for run in runs]
+    assert set((sweep / "runs").iterdir()) == set(runs)
+    assert files(plain) | files(sift) == finished
+    assert begun == metrics(stopped)[:2]
+    assert_same_run(stopped, plain)
+
+
 def test_runs_and_sweeps_can_be_reported(stored, tmp_path):
     fedsift.report(stored / "sweep", stored / "steps", out=tmp_path / "page.html")
 
     assert len(read_csv(tmp_path / "page-files" / "runs.csv")) == 3
 
 
-def test_provisioned_folders_serve_once_clients_accept_the_new_bundle(nginx, stored, tmp_path):
+def test_provisioned_folders_serve_once_clients_pin_the_new_bundle(nginx, stored, tmp_path):
+    """The steps under "Upgrading" in docs/deployment.md."""
+    fed = shutil.copytree(stored / "fed", tmp_path / "fed")
     shards = {name: stored / "scene" / name for name in ("client-0", "client-1")}
-    bundles = [build_bundle().hash_str]
 
-    with Loopback(stored / "fed", shards, stored / "scene" / "test", bundles=bundles):
-        fedsift.run(on=stored / "fed", rounds=1, out=tmp_path / "run")
+    with Loopback(fed, shards, stored / "scene" / "test") as deployment:
+        with pytest.raises((fedsift.InputError, fedsift.RunError), match="not pinned the bundle"):
+            fedsift.run(on=fed, rounds=1, out=tmp_path / "refused")
+        for name in shards:
+            printed = re.search(r"(\w{64}) \(not pinned\)", deployment.log(name).read_text())
+            config = deployment.folder(name) / "config" / "client.toml"
+            config.write_text(
+                config.read_text().replace("bundles = [", f'bundles = ["{printed[1]}",')
+            )
+            deployment.kill(name)
+            deployment.start(name)
+        logs = [deployment.log(name) for name in shards]
+        wait_until(lambda: all(log.read_text().count("SuperNode ID") > 1 for log in logs))
+        fedsift.run(on=fed, rounds=1, out=tmp_path / "run")
 
     assert metrics(tmp_path / "run")[0]["clients"] == list(shards)

@@ -74,7 +74,7 @@ class Loopback:
             fedsift.provision_init(host=host, clients=list(shards), out=root)
         self.coordinator = CoordinatorFolder(root / COORDINATOR)
         shutil.copytree(test, self.coordinator.test, dirs_exist_ok=True)
-        for name in shards:
+        for name in shards if client_options else ():
             set_client_options(self.folder(name), **client_options)
         self._parties: dict[str, subprocess.Popen[bytes]] = {}
 

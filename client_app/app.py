@@ -12,7 +12,7 @@ from client_app.node import Node, RefusalError, is_deployed
 from client_app.session import LocalClient, client_for
 from fed_protocol import messages
 from fed_protocol.settings import Settings
-from fed_protocol.transport.stream.dialer import Dialer
+from fed_protocol.transport.stream.client import StreamClient
 from noisy_data.storage.shard import open_shard
 from noisy_learning.training.devices import torch_threads
 
@@ -58,8 +58,8 @@ def _stream(message: Message, context: Context) -> Message:
         raise RefusalError("Its node config has no stream to dial. Use --grid flower.")
     authority = Path(str(config["root-certificates"])).read_bytes()
     token = messages.read_values(message)[messages.TOKEN]
-    dialer = Dialer(str(config["stream"]), authority, context.node_id, token)
-    if ending := dialer.serve(lambda request: discreetly(request, context, route)):
+    stream = StreamClient(str(config["stream"]), authority, context.node_id, token)
+    if ending := stream.serve(lambda request: discreetly(request, context, route)):
         return Message(Error(messages.NODE_LOST, ending), reply_to=message)
     return Message(RecordDict(), reply_to=message)
 

@@ -60,8 +60,6 @@ FLOWERS_ERRORS = {
 }
 LONGEST_REASON = 300
 
-REPLY_ALLOWANCE = 4 * 2**20  # bytes by which a reply may outgrow its request
-
 
 class ClientFacts(BaseModel):
     model_config = ConfigDict(frozen=True)

@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from fed_protocol.transport.stream.link import ROUTE
+from fed_protocol.transport.stream.connection import ROUTE
 from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
 from fedsift_base.errors import InputError
 

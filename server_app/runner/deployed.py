@@ -11,7 +11,7 @@ from fed_protocol.messages import ClientFacts
 from fed_protocol.run_format import RunConfig, Summary
 from fed_protocol.settings import Settings
 from fed_protocol.transport.stream.grid import StreamGrid
-from fed_protocol.transport.stream.switchboard import Switchboard
+from fed_protocol.transport.stream.server import StreamServer
 from fedsift_base.errors import InputError
 from noisy_data.schema.agreement import differences, doubts, mismatches, pooled
 from noisy_data.schema.task import Task
@@ -100,7 +100,7 @@ def _opened(name: str, flower: Grid, site: Site | None) -> Iterator[Grid]:
     if site and name != "flower":
         log.info("Grid: stream.")
         keys = site.certificate.read_bytes(), site.key.read_bytes()
-        with StreamGrid(flower, Switchboard(site.stream_address, *keys)) as grid:
+        with StreamGrid(flower, StreamServer(site.stream_address, *keys)) as grid:
             yield grid
     elif name == "stream":
         raise InputError("The stream grid needs a coordinator that `fedsift provision` made.")

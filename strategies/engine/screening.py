@@ -7,12 +7,12 @@ from flwr.app import ArrayRecord, Message, MetricRecord
 from safetensors import SafetensorError
 
 from fed_protocol import messages as m
+from fed_protocol.transport.limits import content_bytes, max_reply_bytes
 
 
 def fault_in(request: Message, reply: Message) -> str | None:
     """Return why the reply must be left out, or None if it is sound."""
-    size = sum(record.count_bytes() for record in reply.content.values())
-    if size > m.payload_bytes(request) + m.REPLY_ALLOWANCE:
+    if content_bytes(reply) > max_reply_bytes(request):
         return "sent an oversized reply"
     if request.metadata.message_type == m.EVALUATE and not _has_sound_score(reply):
         return "sent an impossible score"

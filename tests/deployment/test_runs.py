@@ -11,7 +11,8 @@ from flwr.app import ConfigRecord, MetricRecord
 
 import fedsift
 from fed_protocol import messages as m
-from fed_protocol.transport.stream import dialer, invitations
+from fed_protocol.transport.stream import client as stream_client
+from fed_protocol.transport.stream import tokens
 from noisy_data.storage.scene import open_scene
 from noisy_data.storage.shard import open_shard
 from server_app.clients import attendance
@@ -25,9 +26,9 @@ INDISCREET = "tests.deployment.plugins:Indiscreet"
 
 @pytest.fixture(autouse=True)
 def brisk(monkeypatch):
-    monkeypatch.setattr(invitations, "LOOK_SECONDS", 0.05)
-    monkeypatch.setattr(dialer, "GIVE_UP_SECONDS", 2)
-    monkeypatch.setattr(attendance, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(tokens, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(stream_client, "GIVE_UP_SECONDS", 2)
+    monkeypatch.setattr(attendance, "POLL_SECONDS", 0.01)
 
 
 @pytest.fixture
@@ -140,7 +141,7 @@ def spoilt(record, change):
 FAULTS = {
     "NaN": lambda key, reply: {key: spoilt(reply[key], lambda array: array * np.float32("nan"))},
     "wrong shape": lambda key, reply: {key: spoilt(reply[key], lambda array: array[1:])},
-    "oversized": lambda key, reply: {"more": ConfigRecord({"more": bytes(2 * m.REPLY_ALLOWANCE)})},
+    "oversized": lambda key, reply: {"more": ConfigRecord({"more": bytes(2**23)})},
 }
 
 
@@ -220,9 +221,9 @@ def test_one_client_joins_late_and_another_is_revoked(site, monkeypatch):
             wait_until(lambda: sorted(boards[0].connected()) == [2, 3, 5])
         return reply
 
-    boards, make = [], invitations.Invitations.__init__
+    boards, make = [], tokens.TokenIssuer.__init__
     monkeypatch.setattr(
-        invitations.Invitations,
+        tokens.TokenIssuer,
         "__init__",
         lambda self, flower, board: boards.append(board) or make(self, flower, board),
     )

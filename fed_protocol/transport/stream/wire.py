@@ -15,7 +15,7 @@ class WireError(ValueError):
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Envelope:
     """What travels. Who sent it is known from the connection, so no sender can claim another's."""
 
     request_id: str
@@ -25,7 +25,7 @@ class Parcel:
 
 
 def encode(request_id: str, message: Message) -> list[bytes]:
-    """Return parts that, joined, are the parcel. The arrays are not copied."""
+    """Return parts that, joined, are the envelope. The arrays are not copied."""
     blobs: list[bytes] = []
 
     def plain(value: Any) -> Any:
@@ -53,7 +53,7 @@ def encode(request_id: str, message: Message) -> list[bytes]:
     return [HEADER_LENGTH.pack(len(text)), text, *blobs]
 
 
-def decode(data: memoryview) -> Parcel:
+def decode(data: memoryview) -> Envelope:
     try:
         return _decode(data)
     except Exception as error:  # whatever the bytes make the parser raise
@@ -66,7 +66,7 @@ def _kind(record: object) -> str:
     return "metrics" if isinstance(record, MetricRecord) else "config"
 
 
-def _decode(data: memoryview) -> Parcel:
+def _decode(data: memoryview) -> Envelope:
     position = HEADER_LENGTH.size
 
     def take(count: int) -> bytes:
@@ -98,4 +98,4 @@ def _decode(data: memoryview) -> Parcel:
         body = RecordDict({key: record(kind, items) for key, kind, items in header["records"]})
     if position != len(data):
         raise ValueError("bytes are left over")
-    return Parcel(str(header["id"]), str(header["type"]), str(header["group"]), body)
+    return Envelope(str(header["id"]), str(header["type"]), str(header["group"]), body)

@@ -1,28 +1,28 @@
-"""One end of one connection: parcels cut into frames, and a pulse while there is none to send.
+"""One end of one connection: envelopes cut into frames, and a heartbeat while it is idle.
 
-The pulse is ours, not HTTP/2's: the proxy would answer those pings for a party that is gone.
+The heartbeat is ours, not HTTP/2's: the proxy would answer those pings for a party that is gone.
 """
 
 import queue
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from fed_protocol.transport.stream.wire import Parcel, WireError, decode
+from fed_protocol.transport.stream.wire import Envelope, WireError, decode
 
 SERVICE, METHOD = "fedsift.Stream", "Serve"
 ROUTE = f"/{SERVICE}/{METHOD}"
 NODE_HEADER, TOKEN_HEADER = "fedsift-node", "fedsift-token"
 
-PULSE_SECONDS = 1.0
+HEARTBEAT_SECONDS = 1.0
 SILENCE_SECONDS = 7.0  # after which the other end counts as lost
-PIECE_BYTES = 2**18  # a link of 1 Mbit/s carries one well within that time
-CHANNEL_OPTIONS = (("grpc.max_receive_message_length", PIECE_BYTES + 1),)
+FRAGMENT_BYTES = 2**18  # a connection of 1 Mbit/s carries one well within that time
+CHANNEL_OPTIONS = (("grpc.max_receive_message_length", FRAGMENT_BYTES + 1),)
 
 # A frame's first byte
-PULSE, PIECE, LAST_PIECE, GOODBYE = b"p", b"m", b"l", b"g"
+HEARTBEAT, FRAGMENT, LAST_FRAGMENT, GOODBYE = b"p", b"m", b"l", b"g"
 
 
-class Link:
+class Connection:
     def __init__(self) -> None:
         self.heard = time.monotonic()
         self.is_answered = False
@@ -45,20 +45,20 @@ class Link:
         self._outbox.put(None)
 
     def outgoing(self) -> Iterator[bytes]:
-        yield PULSE
+        yield HEARTBEAT
         while not self.is_closed:
             try:
-                item = self._outbox.get(timeout=PULSE_SECONDS)
+                item = self._outbox.get(timeout=HEARTBEAT_SECONDS)
             except queue.Empty:
-                item = PULSE
+                item = HEARTBEAT
             if isinstance(item, list):
-                yield from _pieces(item)
+                yield from _fragments(item)
             elif item is not None:
                 yield item
 
-    def incoming(self, frames: Iterable[bytes], limit: Callable[[], float]) -> Iterator[Parcel]:
-        """Yield whole parcels. One that outgrows `limit` is given up before it is in memory."""
-        pieces: list[memoryview] = []
+    def incoming(self, frames: Iterable[bytes], limit: Callable[[], float]) -> Iterator[Envelope]:
+        """Yield whole envelopes. One that outgrows `limit` is given up before it is in memory."""
+        fragments: list[memoryview] = []
         size = 0
         for frame in frames:
             self.heard, self.is_answered = time.monotonic(), True
@@ -66,28 +66,30 @@ class Link:
             if kind == GOODBYE:
                 self.got_goodbye = True
                 return
-            if kind == PULSE:
+            if kind == HEARTBEAT:
                 continue
-            if kind not in (PIECE, LAST_PIECE) or (kind == PIECE and len(frame) <= PIECE_BYTES):
+            if kind not in (FRAGMENT, LAST_FRAGMENT) or (
+                kind == FRAGMENT and len(frame) <= FRAGMENT_BYTES
+            ):
                 raise WireError("sent an unreadable message")
-            pieces.append(memoryview(frame)[1:])
+            fragments.append(memoryview(frame)[1:])
             size += len(frame) - 1
             if size > limit():
                 raise WireError("sent an oversized reply")
-            if kind == LAST_PIECE:
-                whole = pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces))
-                pieces, size = [], 0
+            if kind == LAST_FRAGMENT:
+                whole = fragments[0] if len(fragments) == 1 else memoryview(b"".join(fragments))
+                fragments, size = [], 0
                 yield decode(whole)
 
 
-def _pieces(parts: list[bytes]) -> Iterator[bytes]:
+def _fragments(parts: list[bytes]) -> Iterator[bytes]:
     gathered: list[memoryview] = []
-    room = PIECE_BYTES
+    room = FRAGMENT_BYTES
     for part in parts:
         rest = memoryview(part)
         while len(rest) > room:
-            yield b"".join([PIECE, *gathered, rest[:room]])
-            gathered, rest, room = [], rest[room:], PIECE_BYTES
+            yield b"".join([FRAGMENT, *gathered, rest[:room]])
+            gathered, rest, room = [], rest[room:], FRAGMENT_BYTES
         gathered.append(rest)
         room -= len(rest)
-    yield b"".join([LAST_PIECE, *gathered])
+    yield b"".join([LAST_FRAGMENT, *gathered])

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 from itertools import islice
 
 import numpy as np
@@ -10,8 +9,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from fedsift.inference.findings import Findings
-from noisy_data.schema.columns import NUMBER
-from noisy_data.storage.shard import Shard
 
 FEWEST_SHOWN, MOST_SHOWN = 48, 1000
 MOST_IN_MATRIX, MOST_PAIRS, MOST_COLUMNS = 15, 10, 12
@@ -20,10 +17,12 @@ THUMBNAIL = 128
 
 def audit_page(findings: Findings, table_name: str) -> str:
     flagged, shard = int(findings.verdicts.flagged.sum()), findings.shard
-    columns = shard.manifest.task.columns
-    view = _cells if columns else _thumbnail
+    inputs = shard.manifest.task.input_type
+    columns = inputs.headings()
     samples = [
-        dict(zip(findings.HEADER, row, strict=True), view=view(shard, row[0]))
+        dict(
+            zip(findings.HEADER, row, strict=True), view=_view(inputs.preview(shard.inputs[row[0]]))
+        )
         for row in islice(findings.rows(), min(max(flagged, FEWEST_SHOWN), MOST_SHOWN))
     ]
     counts = findings.confusion()
@@ -44,7 +43,7 @@ def audit_page(findings: Findings, table_name: str) -> str:
         flagged=flagged,
         cautions=findings.cautions(),
         samples=samples,
-        columns=[column.name for column in columns[:MOST_COLUMNS]],
+        columns=columns[:MOST_COLUMNS],
         more_columns=max(len(columns) - MOST_COLUMNS, 0),
         classes=names,
         matrix=counts.tolist() if len(names) <= MOST_IN_MATRIX else None,
@@ -57,21 +56,13 @@ def audit_page(findings: Findings, table_name: str) -> str:
     )
 
 
-def _thumbnail(shard: Shard, index: int) -> str:
-    pixels = shard.inputs[index]
-    image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0])
+def _view(preview: Image.Image | list[str]) -> str | list[str]:
+    return preview[:MOST_COLUMNS] if isinstance(preview, list) else _thumbnail(preview)
+
+
+def _thumbnail(image: Image.Image) -> str:
     is_large = max(image.size) > THUMBNAIL / 2
     image.thumbnail((THUMBNAIL, THUMBNAIL))
     kind, stored = "jpeg" if is_large else "png", io.BytesIO()
     image.save(stored, kind, quality=90)
     return f"data:image/{kind};base64,{base64.b64encode(stored.getvalue()).decode()}"
-
-
-def _cells(shard: Shard, index: int) -> list[str]:
-    cells = []
-    for column, value in zip(shard.manifest.task.columns, shard.inputs[index], strict=True):
-        if math.isnan(value):
-            cells.append("")
-        else:
-            cells.append(f"{value:.8g}" if column.kind == NUMBER else column.categories[int(value)])
-    return cells[:MOST_COLUMNS]

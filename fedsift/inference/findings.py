@@ -61,7 +61,7 @@ def examine(model: TrainedModel, shard: Shard) -> Findings:
     positions, classes = class_positions(own, task), list(task.classes)
     for position, name in zip(positions, own.classes, strict=True):
         classes[position] = name
-    labels, logits = positions[shard.labels], logits_of(model, shard.inputs, own.columns)
+    labels, logits = positions[shard.labels], logits_of(model, shard.inputs, own)
     counts = agreement(torch.from_numpy(logits), torch.from_numpy(labels)) * len(labels)
     size, agreeing, _, by_chance = counts
     # Where nearly all labels are of one class, no model can do much better than chance.

@@ -2,7 +2,6 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -16,7 +15,6 @@ from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError
 from fedsift_base.registry import search_current_folder
 from noisy_data.importing.unlabelled import read_unlabelled
-from noisy_data.schema.columns import CATEGORY, Column
 from noisy_data.schema.task import Inputs, Task
 from noisy_learning.data.preprocessing import Preprocessing
 from noisy_learning.training.devices import keep_freed_memory, resolve_device
@@ -58,9 +56,9 @@ class TrainedModel:
         """
         if isinstance(data, str | Path):
             read = read_unlabelled(Path(data), self._task)
-            logits = logits_of(self, read.inputs, read.columns)
+            logits = logits_of(self, read.inputs, read.task)
         else:
-            logits = logits_of(self, _checked(np.asarray(data), self._task), self._task.columns)
+            logits = logits_of(self, self._task.input_type.from_array(data), self._task)
         return torch.from_numpy(logits).softmax(1).numpy()
 
 
@@ -69,12 +67,10 @@ def task_of(model: TrainedModel) -> Task:
 
 
 @torch.no_grad()
-def logits_of(
-    model: TrainedModel, inputs: Inputs, columns: tuple[Column, ...]
-) -> NDArray[np.float32]:
-    """`columns` are those under which a table's `inputs` are stored."""
+def logits_of(model: TrainedModel, inputs: Inputs, own: Task) -> NDArray[np.float32]:
+    """`own` is the task under which the `inputs` are stored."""
     keep_freed_memory()
-    preprocessing = Preprocessing(columns, model._task, model._augmentation, model._device)
+    preprocessing = Preprocessing(own, model._task, model._augmentation, model._device)
     logits = np.empty((len(inputs), len(model.classes)), np.float32)
     for start in range(0, len(inputs), preprocessing.scoring_batch):
         end = min(start + preprocessing.scoring_batch, len(inputs))
@@ -84,18 +80,3 @@ def logits_of(
     if not np.isfinite(logits).all():
         raise InputError("The run's model gives no finite output. Train again with a lower --lr.")
     return logits
-
-
-def _checked(array: NDArray[Any], task: Task) -> NDArray[Any]:
-    if any(column.kind == CATEGORY for column in task.columns):
-        raise InputError("This model's table has categories, so pass a file instead of an array.")
-    if task.columns:
-        fits = array.shape[1:] == (len(task.columns),) and array.dtype.kind in "biuf"
-        wanted = f"numbers, a row for each sample, of {', '.join(c.name for c in task.columns)}"
-    else:
-        array = array[..., None] if array.ndim == 3 else array
-        fits = array.shape[1:] == task.shape and array.dtype == np.uint8
-        wanted = f"uint8 images, samples x {' x '.join(map(str, task.shape))}"
-    if not fits:
-        raise InputError(f"The model takes {wanted}, not {array.dtype} of shape {array.shape}.")
-    return array

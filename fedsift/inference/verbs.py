@@ -84,7 +84,7 @@ def predict(
         encoding=encoding,
         decimal=decimal,
     )
-    shares = softmax(logits_of(model, new.inputs, new.columns).astype(np.float64), axis=1)
+    shares = softmax(logits_of(model, new.inputs, new.task).astype(np.float64), axis=1)
     header = ["sample", "predicted", "probability", *(f"p({name})" for name in model.classes)]
     rows = (
         [name, model.classes[own.argmax()], *(f"{share:.6f}" for share in (own.max(), *own))]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fed_protocol.settings import MOVABLE, Settings
 from fedsift.reports.material import Run
-from noisy_data.schema.task import IMAGES, TABLE
+from noisy_data.schema.input_types import IMAGES, TABLE
 
 Traits = dict[str, str]
 Scalar = str | int | float

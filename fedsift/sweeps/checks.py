@@ -11,7 +11,8 @@ from fed_protocol.settings import Settings
 from fedsift.sweeps.problems import Problems
 from fedsift.sweeps.scene_store import KnownScene
 from fedsift_base.registry import is_import_path, look_up
-from noisy_data.schema.task import IMAGES, Task
+from noisy_data.schema.input_types import IMAGES
+from noisy_data.schema.task import Task
 from noisy_learning.methods import METHODS
 from noisy_learning.models import MODELS
 from server_app.runner.preflight import Federation, Plan, make_plan

@@ -81,9 +81,7 @@ def run_away(cell: CellOrder, luggage: Luggage) -> Iterator[Update]:
 
 
 def _attempt(cell: CellOrder, work: Callable[[], None]) -> Event:
-    importlib.import_module(
-        "fedsift.api.runs"
-    )  # a worker's start is no part of a cell's time
+    importlib.import_module("fedsift.api.runs")  # a worker's start is no part of a cell's time
     start, error, details = time.monotonic(), "", ""
     try:
         work()

@@ -41,10 +41,12 @@ def form_of(path: Path) -> Form:
 
 
 def target_like(task: Task, near: Path | None = None) -> Target:
-    return Target(None, None, near) if task.columns else Target(task.shape[:2], task.shape[2], near)
+    if not task.input_type.is_image:
+        return Target(None, None, near)
+    return Target(task.shape[:2], task.shape[2], near)
 
 
 def check_like(path: Path, task: Task, *, is_table: bool) -> None:
-    if is_table != bool(task.columns):
-        found, wanted = ("a table", "images") if is_table else ("images", "a table")
+    if is_table == task.input_type.is_image:
+        found, wanted = "a table" if is_table else "images", task.input_type.noun
         raise InputError(f"{path} holds {found}, unlike the training data. Pass {wanted}.")

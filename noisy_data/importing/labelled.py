@@ -13,8 +13,9 @@ from noisy_data.importing.images.source import list_class_folders, list_labelled
 from noisy_data.importing.listing import Listing, quoted
 from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.tabular.source import list_table
+from noisy_data.schema.input_types import IMAGES
 from noisy_data.schema.names import tidy
-from noisy_data.schema.task import IMAGES, Task
+from noisy_data.schema.task import Task
 from noisy_data.storage.shard import Part
 from noisy_data.vocabulary import distinct_names, positions_in
 

@@ -12,7 +12,6 @@ from noisy_data.importing.forms import Form, form_of
 from noisy_data.importing.labelled import Labelled, read_labelled
 from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.splitting import others, set_aside
-from noisy_data.schema.columns import NUMBER, Values
 from noisy_data.schema.task import Ints, Task
 from noisy_data.storage.shard import Part
 from noisy_data.synthesis.dataset import Dataset, Origins
@@ -94,19 +93,9 @@ def _joined(train: Labelled, test: Labelled) -> tuple[Task, Part, Part]:
     if len(new) == len(theirs):
         raise InputError("The test data has none of the training data's classes. Check --test.")
     classes = distinct_names([*own, *new]) if new else own
-    inputs = _recoded(test, train.task) if train.task.columns else test.part.inputs
+    inputs = train.task.input_type.recoded(test.part.inputs, test.task)
     return (
         train.task.model_copy(update={"classes": classes}),
         replace(train.part, labels=relabelled(train.part.labels, own, classes)),
         replace(test.part, inputs=inputs, labels=relabelled(test.part.labels, theirs, classes)),
     )
-
-
-def _recoded(test: Labelled, task: Task) -> Values:
-    values = np.array(test.part.inputs, np.float64)
-    for place, (theirs, ours) in enumerate(zip(test.task.columns, task.columns, strict=True)):
-        if ours.kind != NUMBER:  # a category that training lacks reads as an empty cell
-            positions = np.append(positions_in(ours.categories, theirs.categories), -1)
-            moved = positions[np.nan_to_num(values[:, place], nan=-1).astype(int)]
-            values[:, place] = np.where(moved < 0, np.nan, moved)
-    return values

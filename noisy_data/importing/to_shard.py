@@ -1,6 +1,5 @@
 """From a user's files, or from a shard and its corrections, to a shard."""
 
-import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,6 @@ from noisy_data.importing.labelled import read_labelled
 from noisy_data.importing.listing import log, some
 from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.splitting import others, set_aside
-from noisy_data.normalization import measured
 from noisy_data.schema.task import Task
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import (
@@ -66,8 +64,7 @@ def import_shard(
         aside = aside and _under(aside, before, task)
 
     parts = [part for part in (own, aside) if part]
-    cell_bytes = 8 if task.columns else 1
-    check_free_space(out, sum(cell_bytes * math.prod(part.inputs.shape) for part in parts))
+    check_free_space(out, sum(task.input_type.stored_bytes(part.inputs) for part in parts))
     with staged_folder(out) as folder:
         write_shard(folder, task, own, aside, name=out.name)
         _check_out(out, force, sources)  # an import can take minutes
@@ -98,7 +95,7 @@ def _read(
     # Drawn without a look at the labels, so that correcting one moves no sample.
     if holdout and len(held := set_aside(own, holdout, seed)):
         own, aside = own.take(others(own, held)), own.take(held)
-    return measured(source.task, own.inputs), own, aside
+    return source.task.input_type.measured(own.inputs), own, aside
 
 
 def _reopened(shard: Shard, options: ReadOptions) -> tuple[Task, Part, Part | None]:
@@ -127,5 +124,5 @@ def _summarise(out: Path, task: Task, own: Part, aside: Part | None) -> None:
     height, width, channels = task.shape
     images = f"{'grey' if channels == 1 else 'RGB'} images of {width} x {height}"
     held = f", and {len(aside.labels):,} more held out" if aside else ""
-    what = "rows" if task.columns else images
+    what = images if task.input_type.is_image else "rows"
     log.info("Imported %s %s into %s%s.", f"{len(own.labels):,}", what, out, held)

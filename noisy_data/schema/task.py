@@ -2,13 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedsift_base.registry import look_up
 from noisy_data.schema.columns import Column, Values
+from noisy_data.schema.input_types import IMAGES, INPUT_TYPES, TABLE
+
+if TYPE_CHECKING:
+    from noisy_data.schema.input_types.base import InputType
 
 
 class LazyImages(ABC):
@@ -37,8 +42,6 @@ Images = NDArray[np.uint8]
 Inputs = Images | LazyImages | Values
 Ints = NDArray[np.int64]
 
-IMAGES, TABLE = "images", "table"  # the data set's name, for a user's own files
-
 
 class Task(BaseModel):
     """What a model must know about the data. It says nothing about any one sample."""
@@ -47,18 +50,23 @@ class Task(BaseModel):
 
     dataset: str
     classes: tuple[str, ...]
-    shape: tuple[int, int, int]  # height, width, channels
+    shape: tuple[int, int, int]  # height, width, channels; for a vector: 1, 1, features
     mean: tuple[float, ...]  # for each channel, of pixels scaled to [0, 1]
     std: tuple[float, ...]
     # Left out of the JSON at their defaults, so that they do not change a checksum.
     columns: tuple[Column, ...] = Field((), exclude_if=lambda columns: not columns)
     fixed_classes: bool = Field(False, exclude_if=lambda fixed: not fixed)  # by `--classes`
 
+    @property
+    def input_type(self) -> "InputType":
+        """The kind of input. A user's own data set is named after it; published ones are images."""
+        name = self.dataset if self.dataset in INPUT_TYPES else IMAGES
+        return cast("InputType", look_up("input type", name, INPUT_TYPES)(self))
+
     @classmethod
     def of_table(
         cls, classes: Sequence[str], columns: Sequence[Column], fixed_classes: bool = False
     ) -> Self:
-        """A row's features reach a model as an image of one pixel, with a channel for each."""
         return cls(
             dataset=TABLE,
             classes=tuple(classes),

@@ -1,6 +1,5 @@
 """From a data set to a scene folder."""
 
-import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,9 +11,8 @@ import numpy as np
 from fedsift_base.files import check_free_space, check_replaceable, staged_folder
 from noisy_data.datasets import load_dataset
 from noisy_data.datasets.image_files import ImageFiles, UnreadableImageError, check_images
-from noisy_data.importing.options import Reading
+from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.to_dataset import Testing, read_dataset
-from noisy_data.normalization import measured
 from noisy_data.storage.scene import TEST, SceneManifest, client_folder, scene_checksum
 from noisy_data.storage.shard import Part, write_shard
 from noisy_data.synthesis.assignment import Deal, deal
@@ -36,7 +34,7 @@ def build_scene(
 
 
 def build_own_scene(
-    path: Path, reading: Reading, testing: Testing, recipe: Recipe, out: Path, force: bool
+    path: Path, reading: ReadOptions, testing: Testing, recipe: Recipe, out: Path, force: bool
 ) -> None:
     sources = [path, reading.labels, reading.classes, testing.path, testing.labels]
     _build(lambda: read_dataset(path, reading, testing, recipe, out), sources, recipe, out, force)
@@ -68,7 +66,7 @@ def _staged_scene(data: Dataset, recipe: Recipe, out: Path) -> Iterator[None]:
     splits = ((data.train_inputs, rows), (data.test_inputs, test_rows))
     files = [inputs[ids] for inputs, ids in splits if isinstance(inputs, ImageFiles)]
     check_images(files, decode=False)
-    input_bytes = 8 * len(data.task.columns) or math.prod(data.task.shape)
+    input_bytes = data.task.input_type.stored_bytes(data.train_inputs) // len(data.train_labels)
     data_bytes = (len(rows) + len(test_rows)) * (input_bytes + LABEL_BYTES)
     check_free_space(out, data_bytes + (len(dealt.parts) + 2) * SHARD_OVERHEAD_BYTES)
 
@@ -91,7 +89,7 @@ def _fill(folder: Path, data: Dataset, dealt: Deal) -> None:
             replace(part, ids=origins.ids, names=origins.names)
             for part, origins in zip((train, tested), data.origins, strict=True)
         )
-        task = measured(task, data.train_inputs[np.sort(np.concatenate(kept))])
+        task = task.input_type.measured(data.train_inputs[np.sort(np.concatenate(kept))])
     parts = zip(dealt.parts, dealt.given, dealt.held_out, strict=True)
     for index, (rows, labels, held) in enumerate(parts):
         own = replace(train.take(kept[index]), labels=np.delete(labels, held))

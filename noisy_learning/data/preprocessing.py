@@ -1,6 +1,5 @@
 """From stored rows to what a model takes: samples x channels x height x width, normalised."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from noisy_data.schema.columns import Column, Encoder
 from noisy_data.schema.task import Task
 from noisy_learning.data.augment import Augmentation
 
@@ -17,14 +15,14 @@ SCORING_PIXELS = 64 * 224 * 224
 
 
 class Preprocessing:
-    """Reads rows for a model of the run's `task`. A table's are stored under the `own` columns."""
+    """Reads rows that are stored under the task `own`, for a model of the run's `task`."""
 
     def __init__(
-        self, own: Sequence[Column], task: Task, augmentation: Augmentation, device: torch.device
+        self, own: Task, task: Task, augmentation: Augmentation, device: torch.device
     ) -> None:
         self._augmentation = augmentation
         self._device = device
-        self._encoder = Encoder(own, task.columns) if task.columns else None
+        self._encode, self._is_image = task.input_type.encoder(own), task.input_type.is_image
         mean, std = (torch.tensor(values).view(1, -1, 1, 1) for values in (task.mean, task.std))
         self._scale, self._shift = (1 / (255 * std)).to(device), (-mean / std).to(device)
         height, width, _ = task.shape
@@ -32,10 +30,11 @@ class Preprocessing:
         self.scoring_batch = min(SCORING_BATCH.get(device.type, 256), fitting)
 
     def of_rows(self, rows: NDArray[Any], *, augment: bool = False) -> Tensor:
-        if self._encoder:
-            return torch.from_numpy(self._encoder(rows)[:, :, None, None]).to(self._device)
-        pixels = torch.from_numpy(np.require(rows, requirements=("C", "W")))
-        return self.of_pixels(pixels.to(self._device), augment=augment)
+        encoded = np.require(self._encode(rows), requirements=("C", "W"))
+        inputs = torch.from_numpy(encoded).to(self._device)
+        if self._is_image:
+            return self.of_pixels(inputs, augment=augment)
+        return inputs[:, :, None, None]
 
     def of_pixels(self, pixels: Tensor, *, augment: bool) -> Tensor:
         view = self._augmentation.for_training if augment else self._augmentation.for_testing

@@ -39,8 +39,8 @@ class Samples:
         own = shard.manifest.task
         raise_all([f"{shard.manifest.name} {problem}." for problem in differences(own, task)])
         self.labels = torch.from_numpy(class_positions(own, task)[shard.labels]).to(device)
-        self._preprocessing = Preprocessing(own.columns, task, augmentation, device)
-        is_uploaded = device.type != "cpu" and not task.columns
+        self._preprocessing = Preprocessing(own, task, augmentation, device)
+        is_uploaded = device.type != "cpu" and task.input_type.is_image
         self._resident = _upload(shard, device) if is_uploaded else None
         self._scoring_batch = self._preprocessing.scoring_batch
 

@@ -33,8 +33,8 @@ class FedLSR(Method):
         entropy: float = Field(0.3, ge=0, description="The weight of the predictions' entropy.")
 
     def refusal(self) -> str | None:
-        if self.setup.task.columns:
-            return "fedlsr compares two views of an image, so it cannot train on a table."
+        if not (inputs := self.setup.task.input_type).is_image:
+            return f"fedlsr compares two views of an image, so it cannot train on {inputs.noun}."
         channels = self.setup.task.shape[2]
         if self.options.view == "colour" and channels != RGB:
             return f"fedlsr's view=colour needs RGB images, not {channels} channel(s). Use rotate."

@@ -31,5 +31,5 @@ SMALLEST_FOR_CNN = 16
 
 def default_model(task: Task) -> str:
     """FedNoisy's model for the data set, or else a small one that suits the images' size."""
-    by_size = "cnn" if min(task.shape[:2]) >= SMALLEST_FOR_CNN else "mlp"
-    return BY_DATASET.get(task.dataset, by_size)
+    suits_cnn = task.input_type.is_image and min(task.shape[:2]) >= SMALLEST_FOR_CNN
+    return BY_DATASET.get(task.dataset, "cnn" if suits_cnn else "mlp")

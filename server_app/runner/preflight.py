@@ -96,7 +96,7 @@ def make_plan(
         horizon=horizon or settings.rounds,
         stepwise=kind.stepwise,
     )
-    _check_table(job)
+    _check_inputs(job)
     job = _completed(job, {"scene": scene, "strategy-options": format_options(options)})
     method = job.method()
     strategy = kind(job, method, options)
@@ -132,12 +132,12 @@ def _strategy_class(name: str) -> type[RoundStrategy]:
     return kind
 
 
-def _check_table(job: Job) -> None:
-    settings, problems = job.settings, []
-    if job.task.columns and settings.model in MODELS.keys() - {"mlp"}:
-        problems.append(f"--model {settings.model} is for images. For a table, use mlp.")
-    if job.task.columns and settings.augment not in ("auto", "none"):
-        problems.append(f"--augment {settings.augment} is for images. For a table, leave it out.")
+def _check_inputs(job: Job) -> None:
+    settings, inputs, problems = job.settings, job.task.input_type, []
+    if not inputs.is_image and settings.model in MODELS.keys() - {"mlp"}:
+        problems.append(f"--model {settings.model} is for images. For {inputs.noun}, use mlp.")
+    if not inputs.is_image and settings.augment not in ("auto", "none"):
+        problems.append(f"--augment {settings.augment} is for images, not {inputs.noun}.")
     raise_all(problems)
 
 

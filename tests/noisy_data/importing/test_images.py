@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from noisy_data import normalization
+from noisy_data.schema.input_types import images as image_input
 from tests.noisy_data.importing.sources import label_names, save, write, write_images, write_xlsx
 from tests.noisy_data.makers import pixels, snapshot
 
@@ -239,7 +239,7 @@ def test_a_name_that_is_not_unicode_is_kept_readable(imported, tmp_path):
 
 
 def test_pixels_are_never_all_in_memory(imported, tmp_path, monkeypatch):
-    monkeypatch.setattr(normalization, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(image_input, "BLOCK_BYTES", 1)
     root = write_images(tmp_path / "scans", [f"cat/{n}.png" for n in range(100)])
     imported(root)  # loads the modules
     tracemalloc.start()

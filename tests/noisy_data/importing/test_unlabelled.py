@@ -18,7 +18,7 @@ def test_images_are_prepared_as_import_prepares_them(shape, flags, imported, tmp
 
     found = read_unlabelled(root, shard.manifest.task)
 
-    assert (found.names, len(found.inputs), found.columns) == (shard.names, 3, ())
+    assert (found.names, len(found.inputs), found.task.columns) == (shard.names, 3, ())
     np.testing.assert_array_equal(np.asarray(found.inputs[1:]), shard.inputs[1:])
     for path in (root / "a" / "1.png", tmp_path / "d.npz"):
         single = read_unlabelled(path, shard.manifest.task)
@@ -47,7 +47,7 @@ def test_columns_are_found_by_name(imported, tmp_path):
 
     assert found.names == ["1", "2"]
     np.testing.assert_array_equal(
-        Encoder(found.columns, task.columns)(found.inputs),
+        Encoder(found.task.columns, task.columns)(found.inputs),
         Encoder(task.columns, task.columns)(shard.inputs[[0, 3]]),
     )
     assert read_unlabelled(tmp_path / "t.csv", task).names == shard.names

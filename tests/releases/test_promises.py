@@ -104,7 +104,7 @@ def test_a_half_finished_sweep_runs_only_what_is_missing(stored, tmp_path):
 def test_runs_and_sweeps_can_be_reported(stored, tmp_path):
     fedsift.report(stored / "sweep", stored / "steps", out=tmp_path / "page.html")
 
-    assert len(read_csv(tmp_path / "page-files" / "runs.csv")) == 3
+    assert len(read_csv(tmp_path / "page-files" / "runs.csv")) == 4
 
 
 def test_provisioned_folders_serve_once_clients_pin_the_new_bundle(nginx, stored, tmp_path):

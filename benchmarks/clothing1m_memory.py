@@ -59,7 +59,8 @@ def _key(row: int) -> str:
 
 
 def _build(source: Path, scene: Path) -> float:
-    build_scene("clothing1m", Recipe.parse(10, "noniid-labeldir=0.1", "real"), scene, source)
+    recipe = Recipe.parse(10, "noniid-labeldir=0.1", "real")
+    build_scene(lambda: clothing1m.load_clothing1m(source), recipe, scene)
     status = Path("/proc/self/status")
     if status.exists():  # on Linux, `ru_maxrss` starts from the parent's peak
         return 1024 * float(status.read_text().split("VmHWM:")[1].split()[0])

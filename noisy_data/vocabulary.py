@@ -1,4 +1,4 @@
-"""One spelling and one order for classes and categories, whatever the order of the rows."""
+"""The list of classes or categories in a column, whatever the order of its rows."""
 
 import re
 from collections import Counter
@@ -12,8 +12,12 @@ from noisy_data.schema.task import Ints
 DIGITS = re.compile(r"([0-9]{1,100})")
 
 
-def natural(text: str) -> tuple[str, str]:
-    """A sort key under which 2 comes before 10, and case does not count."""
+def natural_key(text: str) -> tuple[str, str]:
+    """A sort key under which 2 comes before 10, and case does not count.
+
+    Class ids and sample order follow from it, so it cannot change. natsort differs: it puts 007
+    before 10, and a1 before a-1.
+    """
     return DIGITS.sub(lambda run: f"0{chr(len(run[0]))}{run[0]}", text.casefold()), text
 
 
@@ -23,8 +27,8 @@ def distinct_names(cells: Iterable[str]) -> tuple[str, ...]:
     for cell, count in Counter(cells).items():
         counts[tidy(cell)] += count
     rarest_first = sorted(counts, key=lambda name: (counts[name], name))
-    spelling = {name_key(name): name for name in rarest_first if name}
-    return tuple(sorted(spelling.values(), key=natural))
+    commonest = {name_key(name): name for name in rarest_first if name}
+    return tuple(sorted(commonest.values(), key=natural_key))
 
 
 def positions_in(names: Sequence[str], cells: Sequence[str]) -> Ints:

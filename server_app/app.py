@@ -13,6 +13,7 @@ from fed_protocol.run_format import RunConfig
 from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError, RunError
 from noisy_data.synthesis.build import Recipe, build_scene
+from noisy_data.synthesis.digits import load_digits
 from server_app.clients.handshake import ask_a_node, wrong_node_count
 from server_app.clients.site import RUNNING_LOCK, Site
 from server_app.relay import BAD_INPUT, FAILED, MarkedLines
@@ -91,7 +92,7 @@ def _with_folders(settings: Settings, node: NodeFacts) -> Settings:
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() // 10**6 % 1000:03d}"
     if not settings.scene and node.partitions:
         scene = Path("scenes", f"digits-{stamp}").resolve()
-        build_scene("digits", Recipe.parse(clients=node.partitions), scene)
+        build_scene(load_digits, Recipe.parse(clients=node.partitions), scene)
         log.info("No scene was given, so digits was split over the nodes in %s", scene)
         settings = Settings.parse({**FOR_DIGITS, **settings.given(), "scene": scene})
     return settings if settings.out else settings.changed({"out": Path("runs", stamp)})

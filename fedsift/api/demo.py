@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from fedsift.api.runs import run
 from fedsift.api.scenes import build
 from fedsift.reports.destination import check_report, files_folder
 from fedsift.reports.verbs import report
-from fedsift_base.files import check_replaceable, staged_folder
+from noisy_data.destination import Destination
 
 SCENE = {"partition": "noniid-#label=3", "noise": "local-asym=0.3,0.5"}
 SETTINGS: dict[str, Any] = {"rounds": 20, "batch_size": 32, "lr": 0.02, "workers": 1}
@@ -42,10 +41,13 @@ def demo(out: str | Path | None = None, *, force: bool = False) -> Results:
     if out is None:
         folder = _new_folder()
     else:
-        folder = Path(out).resolve()
-        _check_out(folder, force)
-        with staged_folder(folder):
-            pass
+        runs = (f"{strategy}-{method}" for strategy, method in ROWS)
+        ours = ["scene", REPORT, files_folder(Path(REPORT)).name, *runs]
+        destination = Destination(Path(out), "demo", "scene/scene.json", ours, force)
+        folder = destination.path
+        check_report(folder / REPORT, force)
+        with destination.staged():
+            pass  # leaves the folder empty
     scene = build(
         "digits", out=folder / "scene", partition=SCENE["partition"], noise=SCENE["noise"]
     )
@@ -75,10 +77,3 @@ def _new_folder() -> Path:
                 folder.mkdir()
                 return folder
     return Path(tempfile.mkdtemp(prefix="fedsift-demo-"))
-
-
-def _check_out(folder: Path, force: bool) -> None:
-    runs = (f"{strategy}-{method}" for strategy, method in ROWS)
-    ours = re.compile("|".join(["scene", REPORT, files_folder(Path(REPORT)).name, *runs]))
-    check_replaceable(folder, "scene/scene.json", ours, "demo", force)
-    check_report(folder / REPORT, force)

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from fedsift_base.errors import InputError, suggest
-from noisy_data.datasets import SOURCES
+from noisy_data.datasets import SOURCES, load_dataset
 from noisy_data.importing.options import ReadOptions
-from noisy_data.importing.to_dataset import Testing
+from noisy_data.importing.to_dataset import TestSource, read_dataset
 from noisy_data.inspection import Inspection, inspect_folder
-from noisy_data.synthesis.build import Recipe, build_own_scene, build_scene
+from noisy_data.synthesis.build import Recipe, build_scene
 
 
 def build(
@@ -46,20 +47,23 @@ def build(
     `dataset` is a name, or a path to what `import_data` reads. There are 10 clients by default.
     """
     options = ReadOptions.of(locals())
-    testing = Testing(_path(test), _path(test_labels), test_share)
+    testing = TestSource(_path(test), _path(test_labels), test_share)
     recipe = Recipe.parse(clients, partition, noise, split_on, seed, samples, holdout)
-    if isinstance(dataset, str) and dataset in SOURCES:
+    if is_name := isinstance(dataset, str) and dataset in SOURCES:
         options.allow_only(source=f"the data set {dataset}")
-        if testing != Testing():
+        if testing != TestSource():
             raise InputError(f"{dataset} has its own test set. Leave out the --test flags.")
-        build_scene(dataset, recipe, Path(out), _path(source), force)
+        load = partial(load_dataset, str(dataset), _path(source))
     elif not os.path.lexists(dataset):
         hint = suggest(str(dataset), SOURCES)
         raise InputError(f"Unknown data set '{dataset}', and there is no such path. {hint}")
     elif source is not None:
         raise InputError(f"--source goes with a data set's name, not with the path {dataset}.")
     else:
-        build_own_scene(Path(dataset), options, testing, recipe, Path(out), force)
+        load = partial(read_dataset, Path(dataset), options, testing, recipe, Path(out))
+    own = None if is_name else dataset
+    sources = [_path(path) for path in (own, source, labels, classes, test, test_labels)]
+    build_scene(load, recipe, Path(out), force, sources)
     return Path(out)
 
 

@@ -1,26 +1,26 @@
 """Where data sets come from. To add one: a loader, and a line in `SOURCES`."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from fedsift_base.errors import InputError, unknown
-from noisy_data.datasets.cifar import load_cifar10, load_cifar100
-from noisy_data.datasets.cifar_n import load_cifar10n, load_cifar100n
+from noisy_data.datasets.cifar import CIFAR10, CIFAR100, load_cifar, load_cifar_n
 from noisy_data.datasets.clothing1m import load_clothing1m
-from noisy_data.datasets.mnist import load_fashion_mnist, load_mnist
+from noisy_data.datasets.mnist import FASHION_MNIST, MNIST, load_mnist
 from noisy_data.datasets.svhn import load_svhn
 from noisy_data.synthesis.dataset import Dataset
 from noisy_data.synthesis.digits import load_digits
 
 SOURCES: dict[str, Callable[[Path | None], Dataset]] = {
     "digits": load_digits,
-    "mnist": load_mnist,
-    "fashion-mnist": load_fashion_mnist,
+    "mnist": partial(load_mnist, MNIST, "MNIST"),
+    "fashion-mnist": partial(load_mnist, FASHION_MNIST, "FashionMNIST"),
     "svhn": load_svhn,
-    "cifar10": load_cifar10,
-    "cifar100": load_cifar100,
-    "cifar10n": load_cifar10n,
-    "cifar100n": load_cifar100n,
+    "cifar10": partial(load_cifar, CIFAR10),
+    "cifar100": partial(load_cifar, CIFAR100),
+    "cifar10n": partial(load_cifar_n, CIFAR10),
+    "cifar100n": partial(load_cifar_n, CIFAR100),
     "clothing1m": load_clothing1m,
 }
 

@@ -1,13 +1,15 @@
 """Clothing1M: shop photos, labelled from the text around them. Only its test set is clean."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.image_files import ImageFiles
-from noisy_data.datasets.source_files import REFETCH, Bundle, open_bundle
+from noisy_data.datasets.source_files import REFETCH, SourceFiles, open_source
+from noisy_data.input_files import read_file, reading
+from noisy_data.lazy_images import DiskImages
 from noisy_data.schema.task import Ints, Task
 from noisy_data.synthesis.dataset import Dataset
 
@@ -27,8 +29,8 @@ def load_clothing1m(source: Path | None) -> Dataset:
             f"request. Unpack their archives so that one folder holds {TRAIN_KEYS}, the other "
             "lists and images/0 to images/9, and pass it as --source."
         )
-    bundle = open_bundle(source, [TRAIN_KEYS], USUAL_NAMES)
-    classes = tuple(line for _, line in _lines(bundle.location / CLASS_NAMES))
+    files = open_source(source, [TRAIN_KEYS], USUAL_NAMES)
+    classes = tuple(line for _, line in _lines(files.location / CLASS_NAMES))
     task = Task(
         dataset="clothing1m",
         classes=classes,
@@ -36,12 +38,12 @@ def load_clothing1m(source: Path | None) -> Dataset:
         mean=(0.6959, 0.6537, 0.6371),
         std=(0.3113, 0.3192, 0.3214),
     )
-    train_inputs, train_labels = _read_split(bundle, TRAIN_KEYS, TRAIN_LABELS, len(classes))
+    train_inputs, train_labels = _read_split(files, TRAIN_KEYS, TRAIN_LABELS, len(classes))
     return Dataset(
         task,
         train_inputs,
         train_labels,
-        *_read_split(bundle, TEST_KEYS, TEST_LABELS, len(classes)),
+        *_read_split(files, TEST_KEYS, TEST_LABELS, len(classes)),
         real_labels={"noisy": train_labels},
         has_truth=False,
         balanced_subset=SUBSET,
@@ -49,10 +51,10 @@ def load_clothing1m(source: Path | None) -> Dataset:
 
 
 def _read_split(
-    bundle: Bundle, keys_file: str, labels_file: str, num_classes: int
-) -> tuple[ImageFiles, Ints]:
-    label_of = _read_labels(bundle.location / labels_file, num_classes)
-    path, names = bundle.location / keys_file, []
+    files: SourceFiles, keys_file: str, labels_file: str, num_classes: int
+) -> tuple[DiskImages, Ints]:
+    label_of = _read_labels(files.location / labels_file, num_classes)
+    path, names = files.location / keys_file, []
     for number, name in _lines(path):
         if name not in label_of:
             raise InputError(
@@ -60,7 +62,7 @@ def _read_split(
             )
         names.append(name)
     labels = np.fromiter(map(label_of.__getitem__, names), dtype=np.int64)
-    return ImageFiles(bundle.location, names, SIDE, bundle.has, bundle.read), labels
+    return files.images(names, SIDE), labels
 
 
 def _read_labels(path: Path, num_classes: int) -> dict[str, int]:
@@ -79,18 +81,11 @@ def _read_labels(path: Path, num_classes: int) -> dict[str, int]:
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield the lines that hold anything, with their numbers."""
-    is_empty = True
-    try:
-        if path.stat().st_size > MAX_LIST_BYTES:
-            raise InputError(
-                f"{path} is over the limit of {MAX_LIST_BYTES // 2**20} MiB for a list. {REFETCH}"
-            )
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(file, start=1):
-                if text := line.strip():
-                    is_empty = False
-                    yield number, text
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"Cannot read {path}: {error}. {REFETCH}") from error
-    if is_empty:
-        raise InputError(f"{path} is empty. {REFETCH}")
+    content = read_file(path, MAX_LIST_BYTES, REFETCH)
+    with reading(path, REFETCH):
+        lines = enumerate(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig"), start=1)
+        filled = ((number, line.strip()) for number, line in lines if line.strip())
+        if (first := next(filled, None)) is None:
+            raise InputError(f"{path} is empty. {REFETCH}")
+        yield first
+        yield from filled

@@ -14,27 +14,23 @@ Remote = tuple[list[str], str, str]
 """A file's addresses, its name and its MD5."""
 
 
-def download(dataset: str, folder: str, files: Iterable[Remote]) -> Path:
+def download(dataset: str, files: Iterable[Remote]) -> Path:
     """Return a cache folder that holds `files`. A damaged copy is fetched again."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedsift" / folder
-    for urls, name, md5 in files:
-        if cause := _fetch(urls, cache, name, md5):
-            raise InputError(
-                f"Could not download {dataset}'s {name} into {cache}. Fetch its files elsewhere "
-                f"and pass their folder as --source. The cause: {cause}"
-            )
-    return cache
-
-
-def _fetch(urls: list[str], cache: Path, name: str, md5: str) -> str | None:
     from torchvision.datasets.utils import download_url  # slow to import
 
-    causes = []
-    for url in urls:
-        try:
-            with redirect_stdout(sys.stderr), giving_up_on_silence():
-                download_url(url, cache, name, md5)
-            return None
-        except (OSError, RuntimeError, HTTPException) as error:
-            causes.append(f"{url}: {str(error).strip()}")
-    return "; ".join(causes)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedsift" / dataset
+    for urls, name, md5 in files:
+        causes = []
+        for url in urls:
+            try:
+                with redirect_stdout(sys.stderr), giving_up_on_silence():
+                    download_url(url, cache, name, md5)
+                break
+            except (OSError, RuntimeError, HTTPException) as error:
+                causes.append(f"{url}: {str(error).strip()}")
+        else:
+            raise InputError(
+                f"Could not download {dataset}'s {name} into {cache}. Fetch its files elsewhere "
+                f"and pass their folder as --source. The cause: {'; '.join(causes)}"
+            )
+    return cache

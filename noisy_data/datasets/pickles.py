@@ -1,7 +1,7 @@
 """Reads pickled dicts of numbers, lists and arrays, and runs nothing that a file names.
 
-The allowed names lead to stand-ins, because NumPy's own constructors can be made to treat a
-file's bytes as pointers.
+The allowed names lead to safe substitutes, because NumPy's own constructors can be made to treat
+a file's bytes as pointers.
 """
 
 import io
@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.source_files import MAX_BUNDLE_BYTES, REFETCH
+from noisy_data.datasets.source_files import MAX_SOURCE_BYTES, REFETCH
+from noisy_data.input_files import reading
 
 OLD_TORCH_PREAMBLES = 3  # magic number, version and platform, each a pickle
 
@@ -45,35 +46,29 @@ def _numbers(dtype: _Dtype, content: bytes | str) -> NDArray[Any]:
     return np.frombuffer(raw, dtype.dtype)
 
 
-def _stand_in(module: str, name: str) -> Any:
-    """Return a new function each time, since a pickle can set attributes on what it names."""
-    match module.replace("numpy._core", "numpy.core"), name:
-        case ("numpy.core.multiarray", "_reconstruct") | ("numpy", "ndarray"):
-            return lambda *arguments: _Array()
-        case "numpy.core.multiarray", "scalar":
-            return lambda dtype, content: _numbers(dtype, content).item()
-        case "numpy", "dtype":
-            return lambda *arguments: _Dtype(*arguments)
-        case "_codecs", "encode":
-            return lambda text, encoding: text.encode("latin1")
-    raise pickle.UnpicklingError(f"it names {module}.{name}, which is not allowed and was not run")
-
-
 class _DataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        return _stand_in(module, name)
+        """Return a new function each time, since a pickle can set attributes on what it names."""
+        match module.replace("numpy._core", "numpy.core"), name:
+            case ("numpy.core.multiarray", "_reconstruct") | ("numpy", "ndarray"):
+                return lambda *arguments: _Array()
+            case "numpy.core.multiarray", "scalar":
+                return lambda dtype, content: _numbers(dtype, content).item()
+            case "numpy", "dtype":
+                return lambda *arguments: _Dtype(*arguments)
+            case "_codecs", "encode":
+                return lambda text, encoding: text.encode("latin1")
+        raise pickle.UnpicklingError(f"it names {module}.{name}, which is not allowed")
 
 
 def read_pickle(content: bytes, path: Path) -> dict[str, Any]:
     """Read a dict that `pickle.dump` or `torch.save` wrote."""
-    try:
+    with reading(path, "Fetch the official file."):
         stream = io.BytesIO(_unzipped(content) if content.startswith(b"PK") else content)
         value = _DataUnpickler(stream, encoding="latin1").load()
         if isinstance(value, int):
             for _ in range(OLD_TORCH_PREAMBLES):
                 value = _DataUnpickler(stream, encoding="latin1").load()
-    except Exception as error:  # a damaged pickle can raise anything
-        raise InputError(f"Cannot read {path}: {error}. Fetch the official file.") from error
     if not isinstance(value, dict):
         raise InputError(f"{path} does not hold a dict of arrays. {REFETCH}")
     return {key: item.array if isinstance(item, _Array) else item for key, item in value.items()}
@@ -82,6 +77,6 @@ def read_pickle(content: bytes, path: Path) -> dict[str, Any]:
 def _unzipped(content: bytes) -> bytes:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         for member in archive.infolist():
-            if member.filename.endswith("/data.pkl") and member.file_size <= MAX_BUNDLE_BYTES:
+            if member.filename.endswith("/data.pkl") and member.file_size <= MAX_SOURCE_BYTES:
                 return archive.read(member)
     raise pickle.UnpicklingError("it has no data.pkl within the size limit")

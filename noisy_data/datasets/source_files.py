@@ -1,5 +1,6 @@
-"""A source's files by name, from a folder or from a tar archive. Nothing is unpacked to disk."""
+"""A published data set's files, from a folder or a tar archive. Nothing is unpacked to disk."""
 
+import io
 import lzma
 import posixpath
 import tarfile
@@ -8,15 +9,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedsift_base.errors import InputError
+import numpy as np
 
-MAX_BUNDLE_BYTES = 2 * 2**30
+from fedsift_base.errors import InputError
+from noisy_data.importing.images.decoding import central_square, opened_image
+from noisy_data.input_files import read_file, reading
+from noisy_data.lazy_images import DiskImages, UnreadableImageError
+from noisy_data.schema.task import Images, Ints
+
+MAX_SOURCE_BYTES = 2 * 2**30
 MAX_MEMBERS = 500_000
 REFETCH = "Fetch the file again."
 
 
 @dataclass(frozen=True)
-class Bundle:
+class SourceFiles:
     location: Path
     members: dict[str, bytes] | None = None  # an archive's content
 
@@ -34,37 +41,51 @@ class Bundle:
             raise InputError(f"{self.location} has no {name}. Check --source, or fetch it again.")
         if self.members is not None:
             return self.members[name]
-        path = self.location / name
-        try:
-            if path.stat().st_size > MAX_BUNDLE_BYTES:
-                raise _too_large(path)
-            return path.read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}. Check --source.") from error
+        return read_file(self.location / name, MAX_SOURCE_BYTES, "Check --source.")
+
+    def images(self, names: Sequence[str], side: int) -> DiskImages:
+        """The named files, as square RGB images."""
+
+        def find(row: int) -> None:
+            with reading(self.location / names[row], "Check --source."):
+                if not self.has(names[row]):
+                    raise UnreadableImageError(f"{self.location / names[row]} is missing")
+
+        def read(row: int) -> Images:
+            try:
+                with opened_image(io.BytesIO(self.read(names[row]))) as image:
+                    return central_square(image, side)
+            except UnreadableImageError as error:
+                raise UnreadableImageError(f"{self.location / names[row]} {error}") from error
+
+        return DiskImages(np.arange(len(names)), (side, side, 3), read, find, side)
 
 
-def open_bundle(source: Path, markers: Sequence[str], usual_names: Sequence[str]) -> Bundle:
+def open_source(source: Path, markers: Sequence[str], usual_names: Sequence[str]) -> SourceFiles:
     """Find the folder or archive that holds one of `markers`: `source`, or a usual name in it."""
     if not source.exists():
         raise InputError(f"--source {source} does not exist.")
     for place in (source, *(source / name for name in usual_names)):
-        bundle = _read_archive(place, markers) if place.is_file() else Bundle(place)
-        if any(map(bundle.has, markers)):
-            return bundle
+        files = _read_archive(place, markers) if place.is_file() else SourceFiles(place)
+        if any(map(files.has, markers)):
+            return files
     raise InputError(
         f"--source {source} has no {' or '.join(markers)}. Give {usual_names[0]} or the folder "
         "that holds it."
     )
 
 
-def _read_archive(path: Path, markers: Sequence[str]) -> Bundle:
+def _read_archive(path: Path, markers: Sequence[str]) -> SourceFiles:
     members, size = {}, 0
     try:
         with tarfile.open(path) as archive:
             for count, member in enumerate(archive):
                 size += member.size
-                if size > MAX_BUNDLE_BYTES or count >= MAX_MEMBERS:
-                    raise _too_large(path)
+                if size > MAX_SOURCE_BYTES or count >= MAX_MEMBERS:
+                    raise InputError(
+                        f"{path} is over the limit of {MAX_SOURCE_BYTES // 2**30} GiB or "
+                        f"{MAX_MEMBERS:,} files for one source file. Check --source."
+                    )
                 if member.isfile() and (file := archive.extractfile(member)):
                     members[posixpath.normpath(member.name)] = file.read()
             if archive.fileobj:
@@ -78,11 +99,23 @@ def _read_archive(path: Path, markers: Sequence[str]) -> Bundle:
     marked = [name for name in members if posixpath.basename(name) in markers]
     root = posixpath.dirname(min(marked, key=len, default=""))
     prefix = f"{root}/" if root else ""
-    return Bundle(path, {n[len(prefix) :]: c for n, c in members.items() if n.startswith(prefix)})
-
-
-def _too_large(path: Path) -> InputError:
-    return InputError(
-        f"{path} is over the limit of {MAX_BUNDLE_BYTES // 2**30} GiB or {MAX_MEMBERS:,} files "
-        "for one source file. Check --source."
+    return SourceFiles(
+        path, {n[len(prefix) :]: c for n, c in members.items() if n.startswith(prefix)}
     )
+
+
+def checked_labels(values: object, samples: int, allowed: range, path: Path) -> Ints:
+    is_flat_list = isinstance(values, list) and all(isinstance(v, int | float) for v in values)
+    labels = np.asarray(values if is_flat_list or isinstance(values, np.ndarray) else []).ravel()
+    if len(labels) != samples:
+        raise InputError(
+            f"{path} has {len(labels):,} labels for {samples:,} images. They must come from the "
+            "same data set."
+        )
+    is_allowed = np.isin(labels, allowed)
+    if not is_allowed.all():
+        raise InputError(
+            f"{path} holds the label {labels[~is_allowed][0]}, but only {allowed[0]} to "
+            f"{allowed[-1]} exist. {REFETCH}"
+        )
+    return labels.astype(np.int64)

@@ -7,8 +7,8 @@ import numpy as np
 
 from fedsift_base.errors import InputError
 from noisy_data.datasets.download import download
-from noisy_data.datasets.labels import checked_labels
-from noisy_data.datasets.source_files import REFETCH, Bundle, open_bundle
+from noisy_data.datasets.source_files import REFETCH, SourceFiles, checked_labels, open_source
+from noisy_data.input_files import reading
 from noisy_data.schema.task import Images, Ints, Task
 from noisy_data.synthesis.dataset import Dataset
 
@@ -26,18 +26,16 @@ def load_svhn(source: Path | None) -> Dataset:
     root = source or _download()
     if root.name in (TRAIN, TEST):
         root = root.parent
-    bundle = open_bundle(root, [TRAIN], ["svhn", "SVHN"])
-    return Dataset(TASK, *_read_split(bundle, TRAIN), *_read_split(bundle, TEST))
+    files = open_source(root, [TRAIN], ["svhn", "SVHN"])
+    return Dataset(TASK, *_read_split(files, TRAIN), *_read_split(files, TEST))
 
 
-def _read_split(bundle: Bundle, name: str) -> tuple[Images, Ints]:
-    from scipy.io import loadmat  # type: ignore[import-untyped,unused-ignore]
+def _read_split(files: SourceFiles, name: str) -> tuple[Images, Ints]:
+    from scipy.io import loadmat  # slow to import
 
-    path, content = bundle.location / name, bundle.read(name)
-    try:
-        fields = loadmat(io.BytesIO(content), variable_names=["X", "y"])
-    except Exception as error:  # a damaged file can raise anything
-        raise InputError(f"Cannot read {path}: {error}. {REFETCH}") from error
+    path = files.location / name
+    with reading(path, REFETCH):
+        fields = loadmat(io.BytesIO(files.read(name)), variable_names=["X", "y"])
     images = np.asarray(fields.get("X"))
     if images.dtype != np.uint8 or images.shape[:-1] != TASK.shape or not images.size:
         raise InputError(f"{path} has no array X of 32 x 32 x 3 x N bytes. {REFETCH}")
@@ -49,4 +47,4 @@ def _download() -> Path:
     from torchvision.datasets import SVHN  # slow to import
 
     files = (SVHN.split_list[split] for split in ("train", "test"))
-    return download("svhn", "svhn", [([url], name, md5) for url, name, md5 in files])
+    return download("svhn", [([url], name, md5) for url, name, md5 in files])

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedsift_base.errors import InputError, suggest
+from fedsift_base.events import log
 from noisy_data.csv_in import decode, split_rows
-from noisy_data.importing.listing import Faults, Listing, log, quoted, some
+from noisy_data.importing.listing import Faults, Listing, quoted, some
 from noisy_data.importing.tabular.sheet import ZIP_MARK, Row, collect, read_bytes
 from noisy_data.importing.tabular.xlsx import ERROR_CELL, describe_error, workbook_rows
 from noisy_data.schema.names import name_key, tidy

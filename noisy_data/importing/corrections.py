@@ -1,5 +1,6 @@
-"""An audit's table, back from its reviewer."""
+"""An audit's table, back from its reviewer, whose spreadsheet may have reformatted it."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,19 +9,26 @@ from pathlib import Path
 import numpy as np
 
 from fedsift_base.errors import InputError
+from fedsift_base.events import log
 from noisy_data.csv_out import from_text
 from noisy_data.importing.classes import label_fault, relabelled
-from noisy_data.importing.listing import FEW, Faults, log, quoted
-from noisy_data.importing.mangling import could_become, is_same_number
+from noisy_data.importing.listing import FEW, Faults, quoted
 from noisy_data.importing.options import ReadOptions
+from noisy_data.importing.tabular.numbers import readings
 from noisy_data.importing.tabular.sheet import Sheet, read_sheet
-from noisy_data.schema.names import tidy
+from noisy_data.schema.names import name_key, tidy
 from noisy_data.schema.task import Task
 from noisy_data.storage.shard import Part
 from noisy_data.vocabulary import distinct_names, positions_in
 
 INDEX = re.compile(r"[0-9]{1,9}|[1-9][0-9]{0,2}([,.' ][0-9]{3}){1,2}")
 NEW_CLASS_ADVICE = "To add a class, list all of them in --classes."
+
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+TIME_WORDS = ("t", "am", "pm")
+TOKEN = re.compile(r"[0-9]{1,4}|[a-z]+|[^\s./:,-]")
+SCIENTIFIC = re.compile(r"\d[.,]?(\d*)e\+\d+")
+FEWEST_DIGITS, MOST_DIGITS = 3, 15  # that a spreadsheet shows of a number
 
 
 class Corrections:
@@ -49,8 +57,8 @@ class Corrections:
         first: dict[int, int] = {}
         for row, index in indices.items():
             label = self._labels[row]
-            if meant[label] is None and could_become(task.classes[part.labels[index]], label):
-                continue  # the label as it was, mangled into a date
+            if meant[label] is None and may_be_reformatted(task.classes[part.labels[index]], label):
+                continue  # the label as it was, reformatted as a date
             if fault := label_fault(label, meant[label] is not None, known):
                 faults.add(row, fault, NEW_CLASS_ADVICE if label else "")
             elif meant[self._labels[first.setdefault(index, row)]] != meant[label]:
@@ -69,7 +77,7 @@ class Corrections:
 
     def _match(self, names: Sequence[str], faults: Faults) -> dict[int, int]:
         """Each row's index. Not even --skip-bad takes the table of another shard."""
-        indices, strangers = {}, []
+        indices, mismatches = {}, []
         for row, (cell, sample) in enumerate(zip(self._indices, self._samples, strict=True)):
             if not INDEX.fullmatch(tidy(cell)):
                 faults.add(row, f"the index {quoted(cell)} is not a whole number from 0")
@@ -77,15 +85,15 @@ class Corrections:
             indices[row] = index = int(re.sub(r"\D", "", tidy(cell)))
             where = f"{faults.where(row)}: index {index}"
             if index >= len(names):
-                strangers.append(f"{where} is past the shard's {len(names):,} samples")
-            elif sample and not could_become(names[index], sample):
-                strangers.append(f"{where} is {quoted(names[index])}, not {quoted(sample)}")
-        if strangers:
+                mismatches.append(f"{where} is past the shard's {len(names):,} samples")
+            elif sample and not may_be_reformatted(names[index], sample):
+                mismatches.append(f"{where} is {quoted(names[index])}, not {quoted(sample)}")
+        if mismatches:
             heading = (
-                f"{faults.source} does not fit this shard in {len(strangers):,} row(s). Pass the "
+                f"{faults.source} does not fit this shard in {len(mismatches):,} row(s). Pass the "
                 "shard that was audited, or its source with the same flags. Sort whole rows only."
             )
-            raise InputError("\n  - ".join([heading, *strangers[:FEW]]))
+            raise InputError("\n  - ".join([heading, *mismatches[:FEW]]), problems=mismatches)
         return indices
 
     def _report(self, changed: int) -> None:
@@ -110,7 +118,44 @@ def _classes_meant(labels: Sequence[str], classes: Sequence[str]) -> dict[str, s
     meant = {}
     for label, position in zip(labels, positions_in(classes, labels), strict=True):
         if label not in meant:
-            by_value = (name for name in classes if is_same_number(name, label))
+            by_value = (name for name in classes if _is_same_number(name, label))
             fits = [classes[position]] if position >= 0 else list(by_value)
             meant[label] = fits[0] if len(fits) == 1 else None
     return meant
+
+
+def may_be_reformatted(original: str, cell: str) -> bool:
+    """Whether a spreadsheet can have made `cell` of `original`."""
+    original, cell = name_key(original), name_key(cell)
+    if cell == original or _is_same_number(original, cell):
+        return True
+    if "?" in cell and cell.encode("ascii", "replace") == original.encode("ascii", "replace"):
+        return True  # saved in an encoding that lacks its letters
+    before, after = _date_parts(original), _date_parts(cell)
+    return len(before) > 1 and set(before) <= set(after)
+
+
+def _is_same_number(original: str, cell: str) -> bool:
+    short = SCIENTIFIC.fullmatch(cell.lower())
+    digits = min(max(len(short[1]) + 1, FEWEST_DIGITS), MOST_DIGITS) if short else MOST_DIGITS
+    return any(
+        math.isclose(before, after, rel_tol=10.0 ** (1 - digits))
+        for before in readings(original)
+        for after in readings(cell)
+        if before is not None and after is not None
+    )
+
+
+def _date_parts(text: str) -> list[int]:
+    """Its days, months and two-digit years, or none if it is no date."""
+    if text.isdigit():
+        return []
+    parts = []
+    for token in TOKEN.findall(text):
+        if token.isascii() and token.isdigit():
+            parts.append(int(token) % 100 if 1900 <= int(token) < 2100 else int(token))
+        elif token[:3] in MONTHS:
+            parts.append(MONTHS.index(token[:3]) + 1)
+        elif token not in TIME_WORDS:
+            return []
+    return parts

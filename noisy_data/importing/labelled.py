@@ -1,8 +1,10 @@
-"""Any labelled source of a user's, as checked samples."""
+"""Any labelled source of a user's as checked samples, and which of them are held out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from fedsift_base.errors import InputError
 from noisy_data.importing.arrays.source import TEST, TRAIN, Arrays, list_arrays
@@ -15,9 +17,11 @@ from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.tabular.source import list_table
 from noisy_data.schema.input_types import IMAGES
 from noisy_data.schema.names import tidy
-from noisy_data.schema.task import Task
+from noisy_data.schema.task import Ints, Task
 from noisy_data.storage.shard import Part
 from noisy_data.vocabulary import distinct_names, positions_in
+
+HOLDOUT_STREAM = 3  # keeps it apart from a scene's other draws
 
 
 @dataclass(frozen=True)
@@ -87,3 +91,14 @@ def _list(
     if group is not None:
         raise InputError(f"--partition column={group} needs a table. Pass one as --labels.")
     return list_class_folders(path, options, target, fixed or (like.classes if like else ()))
+
+
+def draw_holdout(part: Part, share: float, seed: int, strata: Sequence[Ints] = ()) -> Ints:
+    """Draw by name, so that the rows' order plays no part, and evenly from the `strata`."""
+    size, names = len(part.labels), part.names
+    count = min(max(round(share * size), share > 0), size - 1)
+    by_name = np.array(sorted(range(size), key=names.__getitem__ if names else int))
+    draws = np.empty(size, np.int64)
+    draws[by_name] = np.random.RandomState([seed, HOLDOUT_STREAM]).permutation(size)
+    order = np.lexsort([draws, *strata])
+    return np.sort(order[(2 * np.arange(count) + 1) * size // max(2 * count, 1)])

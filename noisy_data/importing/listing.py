@@ -1,6 +1,5 @@
 """What every reader finds: the samples, and what is wrong with some of them."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from fedsift_base.errors import InputError
+from fedsift_base.events import log
 from noisy_data.schema.columns import Column
 from noisy_data.schema.task import Inputs, Ints
-
-log = logging.getLogger("fedsift")
 
 LONGEST_QUOTE = 120
 FEW = 5
@@ -64,9 +62,8 @@ class Faults:
         if lines and not (self._skip_bad and len(good)):
             listed = "\n  - ".join([f"{count} entries in {self.source} cannot be used:", *lines])
             fix = "Correct them, or pass --skip-bad to leave them out"
-            raise InputError(
-                "\n".join([listed, *self._advice, f"{fix if len(good) else 'Correct them'}."])
-            )
+            advice = [*self._advice, f"{fix if len(good) else 'Correct them'}."]
+            raise InputError("\n".join([listed, *advice]), problems=lines)
         for line in lines:
             log.warning("Skipped %s", line)
         if lines:

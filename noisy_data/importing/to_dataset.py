@@ -9,12 +9,11 @@ from fedsift_base.errors import InputError
 from noisy_data.importing.arrays.source import Arrays
 from noisy_data.importing.classes import relabelled
 from noisy_data.importing.forms import Form, form_of
-from noisy_data.importing.labelled import Labelled, read_labelled
+from noisy_data.importing.labelled import Labelled, draw_holdout, read_labelled
 from noisy_data.importing.options import ReadOptions
-from noisy_data.importing.splitting import others, set_aside
 from noisy_data.schema.task import Ints, Task
 from noisy_data.storage.shard import Part
-from noisy_data.synthesis.dataset import Dataset, Origins
+from noisy_data.synthesis.dataset import Dataset
 from noisy_data.synthesis.recipe import Recipe
 from noisy_data.vocabulary import distinct_names, positions_in
 
@@ -22,7 +21,7 @@ TEST_SHARE = 0.2
 
 
 @dataclass(frozen=True)
-class Testing:
+class TestSource:
     """Where the test part comes from."""
 
     path: Path | None = None
@@ -31,7 +30,7 @@ class Testing:
 
 
 def read_dataset(
-    path: Path, options: ReadOptions, testing: Testing, recipe: Recipe, out: Path
+    path: Path, options: ReadOptions, testing: TestSource, recipe: Recipe, out: Path
 ) -> Dataset:
     """The labels as given count as the truth, and those of the test part stay as they are."""
     test = _test_source(path, options, testing)
@@ -41,7 +40,7 @@ def read_dataset(
         rows = _test_rows(source, testing.share or TEST_SHARE, recipe.seed)
         if not len(rows):
             raise InputError(f"{path} has too few samples to set a test part aside. Pass --test.")
-        kept = others(train, rows)
+        kept = np.delete(np.arange(len(train.labels)), rows)
         train, tested = train.take(kept), train.take(rows)
         groups = None if groups is None else [groups[row] for row in kept]
     else:
@@ -50,18 +49,11 @@ def read_dataset(
             flags = ReadOptions(classes=options.classes, skip_bad=options.skip_bad)
         other = read_labelled(test, flags, out, like=task)
         task, train, tested = _joined(source, other)
-    return Dataset(
-        task,
-        train.inputs,
-        train.labels,
-        tested.inputs,
-        tested.labels,
-        origins=(Origins(train.ids, train.names), Origins(tested.ids, tested.names)),
-        groups=groups,
-    )
+    arrays = train.inputs, train.labels, tested.inputs, tested.labels
+    return Dataset(task, *arrays, imported=(train, tested), groups=groups)
 
 
-def _test_source(path: Path, options: ReadOptions, testing: Testing) -> Path | None:
+def _test_source(path: Path, options: ReadOptions, testing: TestSource) -> Path | None:
     test, labels, share = testing.path, testing.labels, testing.share
     if share is not None and (test or labels):
         raise InputError("--test-share sets a test part aside, and --test names one. Pass one.")
@@ -80,9 +72,9 @@ def _test_source(path: Path, options: ReadOptions, testing: Testing) -> Path | N
 
 def _test_rows(source: Labelled, share: float, seed: int) -> Ints:
     if source.groups is None:
-        return set_aside(source.part, share, seed, [source.part.labels])
+        return draw_holdout(source.part, share, seed, [source.part.labels])
     groups = positions_in(distinct_names(source.groups), source.groups)
-    rows = set_aside(source.part, share, seed, [source.part.labels, groups])
+    rows = draw_holdout(source.part, share, seed, [source.part.labels, groups])
     return rows[np.isin(groups[rows], np.delete(groups, rows))]  # no client may end up empty
 
 

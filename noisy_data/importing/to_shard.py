@@ -1,17 +1,20 @@
 """From a user's files, or from a shard and its corrections, to a shard."""
 
-import re
+import os
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from fedsift_base.errors import InputError, raise_all
-from fedsift_base.files import check_free_space, check_replaceable, staged_folder
+from fedsift_base.events import log
+from fedsift_base.files import check_free_space
+from noisy_data.destination import Destination
 from noisy_data.importing.classes import read_classes, relabelled
 from noisy_data.importing.corrections import Corrections
-from noisy_data.importing.labelled import read_labelled
-from noisy_data.importing.listing import log, some
+from noisy_data.importing.labelled import draw_holdout, read_labelled
+from noisy_data.importing.listing import some
 from noisy_data.importing.options import ReadOptions
-from noisy_data.importing.splitting import others, set_aside
 from noisy_data.schema.task import Task
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import (
@@ -28,7 +31,7 @@ from noisy_data.storage.shard import (
 )
 from noisy_data.synthesis.recipe import draw_problems
 
-SHARD_ENTRY = re.compile("|".join([INPUTS, LABELS, IDS, NAMES, HOLDOUT, ShardManifest.FILE]))
+SHARD_ENTRIES = (INPUTS, LABELS, IDS, NAMES, HOLDOUT, ShardManifest.FILE)
 
 
 def import_shard(
@@ -42,10 +45,15 @@ def import_shard(
     force: bool = False,
 ) -> None:
     raise_all(draw_problems(seed, holdout))
-    is_shard, out = _is_shard(path), out.resolve()
+    is_shard, out = os.path.exists(path / ShardManifest.FILE), out.resolve()  # noqa: PTH110 - never raises
     is_in_place = is_shard and path.resolve() == out
     sources = [None if is_in_place else path, options.labels, options.classes, corrections]
-    _check_out(out, force, sources)
+    destination = Destination(out, "shard", ShardManifest.FILE, SHARD_ENTRIES, force, sources)
+    for kind in (ShardManifest, SceneManifest):
+        if (out.parent / kind.FILE).exists():
+            raise InputError(
+                f"{out} lies in a {kind.KIND}, which it could break. Choose another --out."
+            )
     reviewed = None if corrections is None else Corrections(corrections, options)
 
     if is_shard:
@@ -65,26 +73,9 @@ def import_shard(
 
     parts = [part for part in (own, aside) if part]
     check_free_space(out, sum(task.input_type.stored_bytes(part.inputs) for part in parts))
-    with staged_folder(out) as folder:
+    with destination.staged() as folder:
         write_shard(folder, task, own, aside, name=out.name)
-        _check_out(out, force, sources)  # an import can take minutes
     _summarise(out, task, own, aside)
-
-
-def _is_shard(path: Path) -> bool:
-    try:
-        return (path / ShardManifest.FILE).exists()
-    except OSError:
-        return False  # reading it will say why
-
-
-def _check_out(out: Path, force: bool, sources: list[Path | None]) -> None:
-    check_replaceable(out, ShardManifest.FILE, SHARD_ENTRY, "shard", force, sources)
-    for kind in (ShardManifest, SceneManifest):
-        if (out.parent / kind.FILE).exists():
-            raise InputError(
-                f"{out} lies in a {kind.KIND}, which it could break. Choose another --out."
-            )
 
 
 def _read(
@@ -93,8 +84,8 @@ def _read(
     source = read_labelled(path, options, out)
     own, aside = source.part, None
     # Drawn without a look at the labels, so that correcting one moves no sample.
-    if holdout and len(held := set_aside(own, holdout, seed)):
-        own, aside = own.take(others(own, held)), own.take(held)
+    if holdout and len(held := draw_holdout(own, holdout, seed)):
+        own, aside = own.take(np.delete(np.arange(len(own.labels)), held)), own.take(held)
     return source.task.input_type.measured(own.inputs), own, aside
 
 

@@ -9,8 +9,7 @@ import numpy as np
 from fedsift_base.errors import InputError
 from noisy_data.schema.task import Ints
 from noisy_data.synthesis.dataset import Dataset
-from noisy_data.synthesis.flips import Flipper
-from noisy_data.synthesis.noise import Noise
+from noisy_data.synthesis.noise import Flipper, Noise
 from noisy_data.synthesis.partitions import split
 from noisy_data.synthesis.recipe import MAX_CLIENTS, Recipe
 from noisy_data.synthesis.transitions import flip_map, transition_matrix
@@ -21,7 +20,7 @@ HOLDOUT_STREAM = 2
 
 
 @dataclass(frozen=True)
-class Deal:
+class Assignment:
     parts: list[Ints]  # each client's rows of the source
     given: list[Ints]  # and its labels
     rates: list[float]  # as asked for; where the noise states none, as they came out
@@ -30,8 +29,8 @@ class Deal:
     held_out: list[Ints]  # positions in each client's part
 
 
-def deal(recipe: Recipe, data: Dataset) -> Deal:
-    noise = _settle(recipe.noise, data)
+def assign(recipe: Recipe, data: Dataset) -> Assignment:
+    noise = _checked_noise(recipe.noise, data)
     split_on = recipe.split_on if data.has_truth else "corrupted"
     rows = _select_rows(recipe, data)
     labels, num_classes = data.train_labels[rows], len(data.task.classes)
@@ -48,7 +47,7 @@ def deal(recipe: Recipe, data: Dataset) -> Deal:
     else:
         parts, notes = split(recipe.partition, given, num_classes, recipe.clients, rng)
     if noise.is_per_client:
-        corrupt = flipper.locally if noise.family == "local" else flipper.on_a_share
+        corrupt = flipper.locally if noise.family == "local" else flipper.at_some_clients
         given, rates, noise_notes = corrupt(noise, labels, parts)
         notes += noise_notes
     else:
@@ -70,7 +69,8 @@ def deal(recipe: Recipe, data: Dataset) -> Deal:
         **recorded,
     }
     held = _held_out(recipe, [len(part) for part in parts])
-    return Deal([rows[p] for p in parts], [given[p] for p in parts], rates, notes, record, held)
+    labelled = [given[p] for p in parts]
+    return Assignment([rows[p] for p in parts], labelled, rates, notes, record, held)
 
 
 def _by_value(column: str, data: Dataset, rows: Ints) -> tuple[list[Ints], tuple[str, ...]]:
@@ -96,7 +96,7 @@ def _held_out(recipe: Recipe, sizes: list[int]) -> list[Ints]:
     return [np.sort(rng.permutation(n)[:count]) for n, count in zip(sizes, counts, strict=True)]
 
 
-def _settle(noise: Noise, data: Dataset) -> Noise:
+def _checked_noise(noise: Noise, data: Dataset) -> Noise:
     """Refuse noise that the data cannot have, and name the default label set."""
     name = data.task.dataset
     if noise.kind != "real":

@@ -4,14 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from noisy_data.schema.task import Inputs, Ints, Task
-
-
-@dataclass(frozen=True)
-class Origins:
-    """Each sample's row in a user's source, and what the user calls it."""
-
-    ids: Ints
-    names: Sequence[str] | None
+from noisy_data.storage.shard import Part
 
 
 @dataclass(frozen=True)
@@ -25,5 +18,5 @@ class Dataset:
     has_truth: bool = True  # if not, `train_labels` are noisy too
     asym_block: int | None = None  # asymmetric noise stays within blocks of this many class ids
     balanced_subset: int | None = None  # a scene uses this many samples, evenly from each class
-    origins: tuple[Origins, Origins] | None = None  # of a user's training and test samples
+    imported: tuple[Part, Part] | None = None  # a user's two splits, with their ids and names
     groups: Sequence[str] | None = None  # each training sample's client, by a column's value

@@ -1,4 +1,4 @@
-"""The 8 x 8 digits that ship in scikit-learn."""
+"""The 8 x 8 digits that ship in scikit-learn. A plain `flwr run` builds its scene from them."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ TEST_EVERY = 5
 BRIGHTEST = 16
 
 
-def load_digits(source: Path | None) -> Dataset:
+def load_digits(source: Path | None = None) -> Dataset:
     if source is not None:
         raise InputError("digits ships with scikit-learn and takes no --source. Leave it out.")
     from sklearn import datasets  # slow to import

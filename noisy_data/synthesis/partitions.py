@@ -121,7 +121,7 @@ def _by_dirichlet(
     tries = max(1, RETRY_WORK // (len(labels) + num_classes * (1000 + 4 * clients)))
     for _ in range(tries):
         sizes = np.zeros(clients, dtype=np.int64)
-        dealt = []
+        drawn = []
         for members in by_class:
             shuffled = rng.permutation(members)
             has_room = sizes < len(labels) / clients
@@ -130,10 +130,10 @@ def _by_dirichlet(
                 shares[sizes.argmin()] = 1
             cuts = (np.cumsum(shares / shares.sum()) * len(members)).astype(np.int64)[:-1]
             sizes += np.diff(cuts, prepend=0, append=len(members))
-            dealt.append((shuffled, cuts))
+            drawn.append((shuffled, cuts))
         if sizes.min() >= num_classes:
             break
-    pieces = [np.split(shuffled, cuts) for shuffled, cuts in dealt]
+    pieces = [np.split(shuffled, cuts) for shuffled, cuts in drawn]
     parts = [np.concatenate(own) for own in zip(*pieces, strict=True)]
     if sizes.min() < num_classes:
         minimum = min(num_classes, len(labels) // clients)

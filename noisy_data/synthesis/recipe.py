@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedsift_base.errors import InputError, raise_all, unknown
+from fedsift_base.errors import noting, raise_all, unknown
 from noisy_data.synthesis.noise import Noise
 from noisy_data.synthesis.partitions import BY_COLUMN, Partition
 
@@ -55,18 +55,14 @@ class Recipe:
             problems.append(f"--samples must be at least one for each client, but got {samples}.")
         if split_on not in SPLITS:
             problems.append(str(unknown("--split-on", split_on, SPLITS)))
-        try:
+        with noting(problems):
             parsed_partition = Partition.parse(partition)
-        except InputError as error:
-            problems.append(str(error))
-        try:
+        with noting(problems):
             parsed_noise = Noise.parse(noise)
             if parsed_noise.is_per_client and split_on == "corrupted":
                 problems.append(
                     f"{parsed_noise.kind} noise is drawn within each client, so the split comes "
                     "first. Use --split-on clean, or globalized noise."
                 )
-        except InputError as error:
-            problems.append(str(error))
         raise_all(problems)
         return cls(clients, parsed_partition, parsed_noise, split_on, seed, samples, holdout)

@@ -1,15 +1,16 @@
 """A small CSV or JSON file of the user's, as rows of text."""
 
-import codecs
-import csv
-import io
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from fedsift_base.errors import InputError
+from noisy_data.csv_in import SEPARATORS, csv_rows, decode
+from noisy_data.input_files import read_file, reading
 
 MAX_TABLE_BYTES = 16 * 2**20
 COMMENT = re.compile(r"sep=|#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #REF! or #N/A
@@ -32,54 +33,41 @@ class Table:
 
 
 def read_table(path: Path) -> Table:
-    try:
+    fix = "Check the file in --noise."
+    with reading(path, fix):
         path = path.expanduser()  # shells leave a ~ after "=" alone
-        with path.open("rb") as file:
-            content = file.read(MAX_TABLE_BYTES + 1)
-    except (OSError, RuntimeError) as error:
-        raise InputError(f"Cannot read {path}: {error}. Check the file in --noise.") from error
-    if len(content) > MAX_TABLE_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_TABLE_BYTES // 2**20} MiB for a table.")
-    start = content.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
-    is_json = path.suffix.lower() == ".json" or start in (b"{", b"[")
-    table = _parse_json(path, content) if is_json else parse_csv(path, content)
+    text = decode(path, read_file(path, MAX_TABLE_BYTES, fix), "utf-8")
+    if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
+        with reading(f"{path} as JSON", "Correct it."):
+            table = _tabulate(path, json.loads(text, object_pairs_hook=_without_repeats))
+    else:
+        table = parse_csv(path, text)
     if not table.rows:
-        raise InputError(f"{path} is empty. Check the file in --noise.")
+        raise InputError(f"{path} is empty. {fix}")
     return table
 
 
-def parse_csv(path: Path, content: bytes) -> Table:
+def parse_csv(path: Path, text: str) -> Table:
     """Drop comments, and empty rows and columns. All rows get the same width."""
-    try:
-        text = content.decode("utf-8-sig")
-        # Beside a tab, a semicolon or a bar, commas are decimal marks.
-        readings = (_split(text, separator) for separator in "\t;|, " if separator in text)
-        rows = next(filter(_is_mostly_split, readings), None) or _split(text, ",")
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise InputError(f"Cannot read {path}: {error}. Save it as CSV in UTF-8.") from error
-    width = max((len(row.cells) for row in rows), default=0)
-    if width * len(rows) > MAX_TABLE_BYTES:
+    with reading(path, "Save it as CSV in UTF-8."):
+        # A matrix has no header to go by and may be set out with spaces, so the first fit wins.
+        splits = (_split(text, separator) for separator in f"{SEPARATORS} " if separator in text)
+        rows = next(filter(_is_mostly_split, splits), None) or _split(text, ",")
+    if max((len(row.cells) for row in rows), default=0) * len(rows) > MAX_TABLE_BYTES:
         raise InputError(f"{path} has over {MAX_TABLE_BYTES:,} cells, the limit for a table.")
-    used = [i for i in range(width) if any(row.cells[i : i + 1] not in ((), ("",)) for row in rows)]
-    padded = [(row.where, row.cells + ("",) * (width - len(row.cells))) for row in rows]
-    return Table(path, tuple(Row(where, tuple(cells[i] for i in used)) for where, cells in padded))
+    columns = filter(any, zip_longest(*(row.cells for row in rows), fillvalue=""))
+    filled = zip(rows, zip(*columns, strict=True), strict=True)
+    return Table(path, tuple(Row(row.where, cells) for row, cells in filled))
 
 
 def _split(text: str, separator: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    rows = [Row(f"line {reader.line_num}", tuple(map(str.strip, cells))) for cells in reader]
+    numbered = enumerate(csv_rows(text, separator), start=1)
+    rows = (Row(f"line {number}", tuple(map(str.strip, cells))) for number, cells in numbered)
     return [row for row in rows if any(row.cells) and not COMMENT.match(row.cells[0])]
 
 
 def _is_mostly_split(rows: list[Row]) -> bool:
     return 2 * sum(sum(map(bool, row.cells)) > 1 for row in rows) >= max(len(rows), 1)
-
-
-def _parse_json(path: Path, content: bytes) -> Table:
-    try:
-        return _tabulate(path, json.loads(content, object_pairs_hook=_without_repeats))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read {path} as JSON: {error}. Correct it.") from error
 
 
 def _tabulate(path: Path, value: object) -> Table:
@@ -108,9 +96,6 @@ def _tabulate(path: Path, value: object) -> Table:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in fields:
-            raise ValueError(f"the key '{key}' appears twice")
-        fields[key] = value
-    return fields
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"the key '{repeated[0]}' appears twice")
+    return dict(pairs)

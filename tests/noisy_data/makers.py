@@ -9,7 +9,9 @@ import tarfile
 import numpy as np
 from PIL import Image
 
+from noisy_data.datasets import load_dataset
 from noisy_data.schema.task import Task
+from noisy_data.synthesis.build import build_scene
 from noisy_data.synthesis.dataset import Dataset
 
 CIFAR10_CLASSES = ["airplane", "automobile", "bird", "cat", "deer"]
@@ -27,6 +29,10 @@ def labelled(labels, classes=10, **extras):
     labels = np.asarray(labels, dtype=np.int64)
     inputs = pixels(len(labels), 2, 2, 1)
     return Dataset(task, inputs, labels, inputs[:5], labels[:5], **extras)
+
+
+def build_named(name, recipe, out, source=None, force=False):
+    build_scene(lambda: load_dataset(name, source), recipe, out, force, [source])
 
 
 def snapshot(folder):

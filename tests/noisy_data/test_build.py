@@ -11,13 +11,12 @@ import numpy as np
 import pytest
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets import load_dataset
 from noisy_data.inspection import inspect_folder
 from noisy_data.storage import shard
 from noisy_data.storage.scene import open_scene
 from noisy_data.synthesis import build
 from noisy_data.synthesis.build import Recipe, build_scene, write_scene
-from tests.noisy_data.makers import idx_bytes, labelled, snapshot, write_mnist
+from tests.noisy_data.makers import build_named, idx_bytes, labelled, snapshot, write_mnist
 
 
 @pytest.fixture
@@ -28,7 +27,7 @@ def out(tmp_path):
 @pytest.fixture
 def run(tmp_path, out):
     source = write_mnist(tmp_path / "mnist")
-    return lambda clients=2, force=False: build_scene(
+    return lambda clients=2, force=False: build_named(
         "mnist", Recipe.parse(clients), out, source, force
     )
 
@@ -72,21 +71,30 @@ def test_force_keeps_a_source_inside_the_scene(run, out, tmp_path):
     inside = write_mnist(out / "test" / "raw")
 
     assert_refused_and_nothing_changes(
-        tmp_path, "would be lost", lambda: build_scene("mnist", Recipe.parse(), out, inside, True)
+        tmp_path, "would be lost", lambda: build_named("mnist", Recipe.parse(), out, inside, True)
     )
 
 
-def test_a_folder_that_appears_during_the_build_is_kept(run, out, monkeypatch):
-    def load_while_the_user_saves(name, source):
+def test_a_folder_that_appears_during_the_build_is_kept(out):
+    def load_while_the_user_saves():
         out.mkdir()
         (out / "notes.txt").write_text("mine")
-        return load_dataset(name, source)
-
-    monkeypatch.setattr(build, "load_dataset", load_while_the_user_saves)
+        return labelled(range(10))
 
     with pytest.raises(InputError, match="is not a scene"):
-        run()
+        build_scene(load_while_the_user_saves, Recipe.parse(2), out)
     assert snapshot(out) == {Path("notes.txt"): b"mine"}
+
+
+def test_not_even_force_replaces_a_scene_that_was_built_meanwhile(out, tmp_path):
+    def load_while_another_builds():
+        write_scene(labelled(range(10)), Recipe.parse(3), out)
+        return labelled(range(10))
+
+    with pytest.raises(InputError, match="Another command"):
+        build_scene(load_while_another_builds, Recipe.parse(2), out, force=True)
+    assert len(open_scene(out).clients) == 3
+    assert list(tmp_path.iterdir()) == [out]
 
 
 def test_too_little_space_is_found_before_writing(run, tmp_path, monkeypatch):
@@ -171,16 +179,19 @@ def test_ids_of_a_subset_are_rows_of_the_source(out):
 
 
 def test_digits_needs_no_files(out):
-    build_scene("digits", Recipe.parse(1), out)
+    build_named("digits", Recipe.parse(1), out)
 
     facts = inspect_folder(out)
     assert facts.clients[0].size + facts.test_size == 1797
 
 
-def test_importing_the_builder_loads_no_heavy_library():
-    code = "import sys, noisy_data.synthesis.build, noisy_data.inspection; print(*sys.modules)"
-    root = Path(build.__file__).parent.parent
+def test_building_digits_needs_no_importer_downloader_or_heavy_library():
+    code = (
+        "import sys, noisy_data.synthesis.build, noisy_data.synthesis.digits; print(*sys.modules)"
+    )
+    root = Path(build.__file__).parents[2]
 
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=root).split()
 
+    assert not {"noisy_data.importing", "noisy_data.datasets"} & set(loaded)
     assert not {"torch", "torchvision", "scipy", "sklearn", "flwr"} & set(loaded)

@@ -12,10 +12,10 @@ from fedsift_base.errors import InputError
 from noisy_data.datasets import load_dataset, source_files
 from noisy_data.inspection import inspect_folder
 from noisy_data.storage.scene import open_scene
-from noisy_data.synthesis.assignment import deal
-from noisy_data.synthesis.build import Recipe, build_scene
+from noisy_data.synthesis.assignment import assign
+from noisy_data.synthesis.build import Recipe
 from tests.noisy_data import makers
-from tests.noisy_data.makers import pack, pixels, write_pickle
+from tests.noisy_data.makers import build_named, pack, pixels, write_pickle
 
 WRITERS = {"cifar10": makers.write_cifar10, "cifar100": makers.write_cifar100}
 
@@ -43,7 +43,7 @@ def test_svhn_reads_as_in_torchvision(below, tmp_path, monkeypatch):
     folder = makers.write_svhn(tmp_path / "svhn")
     pack(folder, tmp_path / "svhn.tar.gz")
 
-    build_scene("svhn", Recipe.parse(1), tmp_path / "scene", tmp_path / below)
+    build_named("svhn", Recipe.parse(1), tmp_path / "scene", tmp_path / below)
 
     scene = open_scene(tmp_path / "scene")
     for shard, split in ((scene.clients[0], "train"), (scene.test, "test")):
@@ -107,7 +107,7 @@ def test_a_damaged_archive_is_refused(damage, tmp_path):
 @pytest.mark.parametrize("source", ["cifar.tar.gz", "cifar-10-batches-py"])
 def test_a_source_past_the_size_limit_is_refused(source, tmp_path, monkeypatch):
     pack(makers.write_cifar10(tmp_path), tmp_path / "cifar.tar.gz")
-    monkeypatch.setattr(source_files, "MAX_BUNDLE_BYTES", 10_000)
+    monkeypatch.setattr(source_files, "MAX_SOURCE_BYTES", 10_000)
 
     with pytest.raises(InputError, match="over the limit"):
         load_dataset("cifar10", tmp_path / source)
@@ -137,10 +137,10 @@ def test_a_pickle_that_names_another_global_is_refused_and_not_run(file, save, t
 def test_cifar100_flips_within_blocks_of_five(noise, tmp_path):
     data = load_dataset("cifar100", makers.write_cifar100(tmp_path))
 
-    dealt = deal(Recipe.parse(1, noise=noise), data)
+    assigned = assign(Recipe.parse(1, noise=noise), data)
 
-    true = data.train_labels[dealt.parts[0]]
-    assert np.array_equal(dealt.given[0], 5 * (true // 5) + (true + 1) % 5)
+    true = data.train_labels[assigned.parts[0]]
+    assert np.array_equal(assigned.given[0], 5 * (true // 5) + (true + 1) % 5)
 
 
 @pytest.fixture
@@ -157,7 +157,7 @@ def cifar10n(tmp_path):
 
 
 def flips(name, noise, source, out):
-    build_scene(name, Recipe.parse(noise=noise), out, source, force=True)
+    build_named(name, Recipe.parse(noise=noise), out, source, force=True)
     return sum(client.flipped for client in inspect_folder(out).clients)
 
 
@@ -175,9 +175,9 @@ def test_each_label_set_of_cifar10n_can_be_chosen(cifar10n):
 def test_real_noise_can_be_split_on(cifar10n):
     recipe = Recipe.parse(10, "noniid-label=1", "real", "corrupted")
 
-    dealt = deal(recipe, load_dataset("cifar10n", cifar10n))
+    assigned = assign(recipe, load_dataset("cifar10n", cifar10n))
 
-    assert [set(labels) for labels in dealt.given] == [{label} for label in range(10)]
+    assert [set(labels) for labels in assigned.given] == [{label} for label in range(10)]
 
 
 @pytest.mark.parametrize("zipped", [True, False])

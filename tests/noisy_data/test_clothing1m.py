@@ -10,12 +10,13 @@ from PIL import Image
 from torchvision import transforms
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets import clothing1m, image_files, load_dataset
+from noisy_data import lazy_images
+from noisy_data.datasets import clothing1m, load_dataset
 from noisy_data.inspection import inspect_folder
 from noisy_data.storage.scene import open_scene
-from noisy_data.synthesis.assignment import deal
-from noisy_data.synthesis.build import Recipe, build_scene, write_scene
-from tests.noisy_data.makers import labelled, pixels, snapshot, write_clothing1m
+from noisy_data.synthesis.assignment import assign
+from noisy_data.synthesis.build import Recipe, write_scene
+from tests.noisy_data.makers import build_named, labelled, pixels, snapshot, write_clothing1m
 
 REAL = Recipe.parse(3, "noniid-label=1", "real")
 
@@ -28,7 +29,7 @@ def source(tmp_path):
 def test_a_scene_is_balanced_split_on_noisy_labels_and_has_no_truth(source, tmp_path, monkeypatch):
     monkeypatch.setattr(clothing1m, "SUBSET", 12)
 
-    build_scene("clothing1m", REAL, tmp_path / "scene", source.parent)
+    build_named("clothing1m", REAL, tmp_path / "scene", source.parent)
 
     facts, scene = inspect_folder(tmp_path / "scene"), open_scene(tmp_path / "scene")
     assert facts.classes == ["T-Shirt", "Shirt", "Down Coat"]
@@ -52,9 +53,9 @@ def test_the_subset_takes_shuffled_samples_while_their_class_has_room(seed, rare
             taken.add(row)
             counts[labels[row]] += 1
 
-    dealt = deal(Recipe.parse(1, seed=seed), labelled(labels, 14, balanced_subset=640))
+    assigned = assign(Recipe.parse(1, seed=seed), labelled(labels, 14, balanced_subset=640))
 
-    assert set(dealt.parts[0]) == taken
+    assert set(assigned.parts[0]) == taken
 
 
 @pytest.mark.parametrize("size", [(300, 451), (517, 400), (40, 30)])
@@ -70,7 +71,7 @@ def test_images_are_scaled_and_cropped_as_by_torchvision(source, size):
 
 
 def test_images_are_streamed_and_never_all_in_memory(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(image_files, "BATCH", 2)
+    monkeypatch.setattr(lazy_images, "BATCH", 2)
     data, rows = load_dataset("clothing1m", source), np.arange(150) % 30
     labels = data.train_labels[rows]
     data = replace(
@@ -90,14 +91,14 @@ def test_images_are_streamed_and_never_all_in_memory(source, tmp_path, monkeypat
 @pytest.mark.parametrize("noise", ["clean", "global-sym=0.4", "local-asym=0.3,0.5"])
 def test_only_real_noise_is_allowed(source, tmp_path, noise):
     with pytest.raises(InputError, match=r"true ones are unknown.*Use --noise real"):
-        build_scene("clothing1m", Recipe.parse(noise=noise), tmp_path / "scene", source)
+        build_named("clothing1m", Recipe.parse(noise=noise), tmp_path / "scene", source)
 
 
 def test_missing_images_are_counted_and_listed(source, tmp_path):
     shutil.rmtree(source / "images/0")
 
-    with pytest.raises(InputError, match=r"(?s)34 image.*\.jpg: missing.*and 24 more"):
-        build_scene("clothing1m", REAL, tmp_path / "scene", source)
+    with pytest.raises(InputError, match=r"(?s)34 image.*\.jpg is missing.*and 24 more"):
+        build_named("clothing1m", REAL, tmp_path / "scene", source)
 
 
 def test_all_corrupt_images_are_listed_and_nothing_is_left(source, tmp_path):
@@ -106,8 +107,8 @@ def test_all_corrupt_images_are_listed_and_nothing_is_left(source, tmp_path):
     cut.write_bytes(cut.read_bytes()[:-10])
     before = snapshot(tmp_path)
 
-    with pytest.raises(InputError, match=r"(?s)2 image.*3,3.jpg: not an image.*31,31.jpg: .*trunc"):
-        build_scene("clothing1m", REAL, tmp_path / "scene", source)
+    with pytest.raises(InputError, match=r"(?s)2 image.*3,3.jpg is not a JPEG.*31,31.jpg .*trunc"):
+        build_named("clothing1m", REAL, tmp_path / "scene", source)
     assert snapshot(tmp_path) == before
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from torchvision import datasets
 
-from fedsift_base import timeouts as stalls
+from fedsift_base import timeouts
 from fedsift_base.errors import InputError
 from noisy_data.datasets import load_dataset
 from tests.noisy_data.makers import pack, write_cifar10, write_cifar100, write_mnist, write_svhn
@@ -104,7 +104,7 @@ def test_the_others_say_where_their_files_come_from(site, name):
 
 
 def test_a_server_that_never_answers_is_given_up(site, monkeypatch):
-    monkeypatch.setattr(stalls, "SILENT_SECONDS", 0.05)
+    monkeypatch.setattr(timeouts, "SILENT_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setattr(datasets.CIFAR10, "url", f"http://127.0.0.1:{silent.getsockname()[1]}/")
 

@@ -9,7 +9,7 @@ import pytest
 from noisy_data.datasets import load_dataset
 from noisy_data.inspection import inspect_folder
 from noisy_data.storage.scene import open_scene
-from noisy_data.synthesis.assignment import deal
+from noisy_data.synthesis.assignment import assign
 from noisy_data.synthesis.build import Recipe, write_scene
 from noisy_data.synthesis.truth import read_true_labels
 from tests.noisy_data.makers import labelled
@@ -71,7 +71,9 @@ def test_mnist_scene_matches_fednoisy(partition, noise, mnist, real_data, tmp_pa
     ],
 )
 def test_ten_even_classes_give_fednoisys_sizes_and_rates(partition, sizes, rates):
-    dealt = deal(Recipe.parse(10, partition, "local-sym=0.3,0.5"), labelled(np.arange(50_000) % 10))
+    assigned = assign(
+        Recipe.parse(10, partition, "local-sym=0.3,0.5"), labelled(np.arange(50_000) % 10)
+    )
 
-    assert [len(part) for part in dealt.parts] == sizes
-    assert dealt.rates[:3] == pytest.approx(rates, abs=5e-5)
+    assert [len(part) for part in assigned.parts] == sizes
+    assert assigned.rates[:3] == pytest.approx(rates, abs=5e-5)

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedsift_base.errors import InputError
-from noisy_data.synthesis.assignment import deal
-from noisy_data.synthesis.flips import next_classes
+from noisy_data.synthesis.assignment import assign
+from noisy_data.synthesis.noise import next_classes
 from noisy_data.synthesis.recipe import Recipe
 from tests.noisy_data.makers import labelled
 
@@ -15,15 +15,15 @@ SYMMETRY = st.sampled_from(["sym", "asym"])
 EVEN = np.arange(1000) % 10
 
 
-def true_and_given(dealt, labels):
-    return labels[np.concatenate(dealt.parts)], np.concatenate(dealt.given)
+def true_and_given(assigned, labels):
+    return labels[np.concatenate(assigned.parts)], np.concatenate(assigned.given)
 
 
 @given(LABELS, SYMMETRY, RATES, SEEDS, st.sampled_from(["clean", "corrupted"]))
 def test_globalized_noise_changes_an_exact_count(labels, symmetry, rate, seed, split_on):
     recipe = Recipe.parse(3, "noniid-label=2", f"global-{symmetry}={rate}", split_on, seed)
 
-    true, noisy = true_and_given(deal(recipe, labelled(labels, 6)), labels)
+    true, noisy = true_and_given(assign(recipe, labelled(labels, 6)), labels)
 
     changed = true != noisy
     assert changed.sum() == int(rate * len(labels))
@@ -36,33 +36,35 @@ def test_globalized_noise_changes_an_exact_count(labels, symmetry, rate, seed, s
 def test_localized_noise_is_exact_and_stays_in_a_clients_classes(labels, symmetry, bounds, seed):
     noise = f"local-{symmetry}={bounds[0]},{bounds[1]}"
 
-    dealt = deal(Recipe.parse(3, "noniid-label=3", noise, seed=seed), labelled(labels, 6))
+    assigned = assign(Recipe.parse(3, "noniid-label=3", noise, seed=seed), labelled(labels, 6))
 
-    for client, (part, noisy) in enumerate(zip(dealt.parts, dealt.given, strict=True)):
-        assert (labels[part] != noisy).sum() == int(dealt.rates[client] * len(part))
+    for client, (part, noisy) in enumerate(zip(assigned.parts, assigned.given, strict=True)):
+        assert (labels[part] != noisy).sum() == int(assigned.rates[client] * len(part))
         assert set(noisy) <= set(labels[part])
         if len(set(labels[part])) > 1:
-            assert bounds[0] <= dealt.rates[client] <= bounds[1]
+            assert bounds[0] <= assigned.rates[client] <= bounds[1]
         else:
-            assert dealt.rates[client] == 0
-            assert f"client-{client}" in dealt.notes[-1]
+            assert assigned.rates[client] == 0
+            assert f"client-{client}" in assigned.notes[-1]
 
 
 @given(st.integers(0, 10), SYMMETRY, SEEDS)
 def test_a_share_of_clients_is_noisy_and_the_rest_are_clean(noisy_clients, symmetry, seed):
     recipe = Recipe.parse(10, "iid", f"share-{symmetry}={noisy_clients / 10},0.3,0.5", seed=seed)
 
-    dealt = deal(recipe, labelled(EVEN))
+    assigned = assign(recipe, labelled(EVEN))
 
-    flips = [(EVEN[p] != noisy).sum() for p, noisy in zip(dealt.parts, dealt.given, strict=True)]
-    assert flips == [int(rate * 100) for rate in dealt.rates]
+    flips = [
+        (EVEN[p] != noisy).sum() for p, noisy in zip(assigned.parts, assigned.given, strict=True)
+    ]
+    assert flips == [int(rate * 100) for rate in assigned.rates]
     assert sum(30 <= count <= 50 for count in flips) == noisy_clients
     assert flips.count(0) == 10 - noisy_clients
 
 
 def test_a_noisy_share_gets_labels_from_outside_its_own_classes():
     sym, asym = (
-        deal(Recipe.parse(10, "noniid-label=1", f"share-{symmetry}=1,1,1"), labelled(EVEN))
+        assign(Recipe.parse(10, "noniid-label=1", f"share-{symmetry}=1,1,1"), labelled(EVEN))
         for symmetry in ("sym", "asym")
     )
 
@@ -71,22 +73,22 @@ def test_a_noisy_share_gets_labels_from_outside_its_own_classes():
 
 
 def test_a_share_that_rounds_to_no_client_is_reported():
-    dealt = deal(Recipe.parse(2, "iid", "share-sym=0.1,0.3,0.5"), labelled(EVEN))
+    assigned = assign(Recipe.parse(2, "iid", "share-sym=0.1,0.3,0.5"), labelled(EVEN))
 
-    assert "rounds to none" in dealt.notes[0]
+    assert "rounds to none" in assigned.notes[0]
 
 
 @pytest.mark.parametrize(("rate", "flips"), [(0, 0), (0.5, 500), (1, 1000)])
 def test_a_thousand_labels_get_exactly_their_share_of_flips(rate, flips):
-    dealt = deal(Recipe.parse(noise=f"global-sym={rate}"), labelled(EVEN))
+    assigned = assign(Recipe.parse(noise=f"global-sym={rate}"), labelled(EVEN))
 
-    assert np.not_equal(*true_and_given(dealt, EVEN)).sum() == flips
+    assert np.not_equal(*true_and_given(assigned, EVEN)).sum() == flips
 
 
 @given(SEEDS)
 def test_the_split_follows_the_labels_that_split_on_names(seed):
     clean, corrupted = (
-        deal(Recipe.parse(10, "noniid-label=1", "global-sym=0.5", split_on, seed), labelled(EVEN))
+        assign(Recipe.parse(10, "noniid-label=1", "global-sym=0.5", split_on, seed), labelled(EVEN))
         for split_on in ("clean", "corrupted")
     )
 
@@ -107,9 +109,9 @@ def test_asymmetric_flips_go_to_the_next_class_held(classes, block, following):
 def test_localized_asymmetric_noise_uses_the_data_sets_blocks():
     labels = np.array([0, 3, 7, 12, 13])
 
-    dealt = deal(Recipe.parse(1, "iid", "local-asym=1,1"), labelled(labels, 100, asym_block=5))
+    assigned = assign(Recipe.parse(1, "iid", "local-asym=1,1"), labelled(labels, 100, asym_block=5))
 
-    pairs = dict(zip(*true_and_given(dealt, labels), strict=True))
+    pairs = dict(zip(*true_and_given(assigned, labels), strict=True))
     assert pairs == {0: 3, 3: 0, 7: 12, 12: 13, 13: 12}
 
 
@@ -117,15 +119,15 @@ def test_localized_asymmetric_noise_uses_the_data_sets_blocks():
 def test_samples_takes_a_subset_and_then_counts_flips_within_it(samples, seed):
     recipe = Recipe.parse(1, "iid", "global-asym=0.5", seed=seed, samples=samples)
 
-    dealt = deal(recipe, labelled(EVEN))
+    assigned = assign(recipe, labelled(EVEN))
 
-    assert len(set(dealt.parts[0])) == samples == dealt.recipe["samples"]
-    assert np.not_equal(*true_and_given(dealt, EVEN)).sum() == samples // 2
+    assert len(set(assigned.parts[0])) == samples == assigned.recipe["samples"]
+    assert np.not_equal(*true_and_given(assigned, EVEN)).sum() == samples // 2
 
 
 def test_the_subset_depends_on_the_seed_alone():
     def subset(**settings):
-        parts = deal(Recipe.parse(samples=100, **settings), labelled(EVEN)).parts
+        parts = assign(Recipe.parse(samples=100, **settings), labelled(EVEN)).parts
         return set(np.concatenate(parts))
 
     assert subset() == subset(clients=4, noise="local-sym=0.1,0.2")
@@ -159,9 +161,9 @@ def test_the_subset_depends_on_the_seed_alone():
 )
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
-        deal(Recipe.parse(**settings), labelled(EVEN))
+        assign(Recipe.parse(**settings), labelled(EVEN))
 
 
 def test_data_of_one_class_cannot_be_flipped():
     with pytest.raises(InputError, match="one class"):
-        deal(Recipe.parse(1, noise="global-sym=0.5"), labelled([0, 0], 1))
+        assign(Recipe.parse(1, noise="global-sym=0.5"), labelled([0, 0], 1))

@@ -12,7 +12,7 @@ from noisy_data.synthesis.partitions import Partition, split
 ALPHAS = st.sampled_from([1e-300, 0.001, 0.1, 1, 100, 1e308])
 
 
-def dealt(partition, labels, classes, clients, seed=1):
+def assigned(partition, labels, classes, clients, seed=1):
     rng = np.random.RandomState(seed)
     return split(Partition.parse(partition), np.asarray(labels), classes, clients, rng)
 
@@ -42,8 +42,8 @@ def test_each_sample_is_dealt_at_most_once_and_drops_are_reported(kind, case, da
     partition = kind if kind == "iid" else f"{kind}={value}"
 
     with patch.object(partitions, "RETRY_WORK", 20_000):
-        parts, notes = dealt(partition, *case)
-        again, _ = dealt(partition, *case)
+        parts, notes = assigned(partition, *case)
+        again, _ = assigned(partition, *case)
 
     assert len(parts) == clients
     assert_accounted_for(parts, notes, len(labels))
@@ -55,7 +55,7 @@ def test_each_sample_is_dealt_at_most_once_and_drops_are_reported(kind, case, da
 def test_a_client_holds_the_number_of_classes_asked_for(count, clients, seed):
     labels = np.arange(120) % 6
 
-    parts, notes = dealt(f"noniid-#label={count}", labels, 6, clients, seed)
+    parts, notes = assigned(f"noniid-#label={count}", labels, 6, clients, seed)
 
     assert [len(set(labels[part])) for part in parts] == [count] * clients
     assert notes == []
@@ -66,7 +66,7 @@ def test_a_client_holds_the_number_of_classes_asked_for(count, clients, seed):
     [("noniid-labeldir=0.01", 1000, 100), ("noniid-quantity=0.1", 60_000, 20)],
 )
 def test_hopeless_draws_end_in_a_reported_repair(partition, size, clients):
-    parts, notes = dealt(partition, np.arange(size) % 10, 10, clients)
+    parts, notes = assigned(partition, np.arange(size) % 10, 10, clients)
 
     assert_accounted_for(parts, notes, size)
     assert min(map(len, parts)) == 10
@@ -78,11 +78,11 @@ def test_hopeless_draws_end_in_a_reported_repair(partition, size, clients):
 @pytest.mark.parametrize("kind", ["noniid-labeldir", "noniid-quantity"])
 def test_classes_of_one_sample_are_dealt_like_any_other(kind, alpha):
     for seed in range(10):
-        assert_accounted_for(*dealt(f"{kind}={alpha}", [0] * 98 + [1, 2], 3, 2, seed), 100)
+        assert_accounted_for(*assigned(f"{kind}={alpha}", [0] * 98 + [1, 2], 3, 2, seed), 100)
 
 
 def test_classes_that_nobody_drew_are_placed_and_named():
-    parts, notes = dealt("noniid-#label=2", np.arange(100) % 10, 10, 3)
+    parts, notes = assigned("noniid-#label=2", np.arange(100) % 10, 10, 3)
 
     assert sorted(np.concatenate(parts)) == list(range(100))
     assert len(notes) >= 4
@@ -94,7 +94,7 @@ def test_classes_that_nobody_drew_are_placed_and_named():
 def test_fifty_of_a_hundred_classes_lose_none_at_any_seed():
     repaired = 0
     for seed in range(60):
-        parts, notes = dealt("noniid-#label=50", np.arange(2000) % 100, 100, 10, seed)
+        parts, notes = assigned("noniid-#label=50", np.arange(2000) % 100, 100, 10, seed)
         assert sorted(np.concatenate(parts)) == list(range(2000))
         repaired += bool(notes)
     assert repaired > 0
@@ -115,4 +115,4 @@ def test_fifty_of_a_hundred_classes_lose_none_at_any_seed():
 )
 def test_impossible_partitions_are_refused(partition, clients, message):
     with pytest.raises(InputError, match=message):
-        dealt(partition, [0, 1, 0, 1], 2, clients)
+        assigned(partition, [0, 1, 0, 1], 2, clients)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from fedsift_base.errors import InputError
 from noisy_data.inspection import inspect_folder
 from noisy_data.synthesis import tables
-from noisy_data.synthesis.assignment import deal
+from noisy_data.synthesis.assignment import assign
 from noisy_data.synthesis.build import Recipe, write_scene
-from noisy_data.synthesis.flips import Flipper
+from noisy_data.synthesis.noise import Flipper
 from tests.noisy_data.makers import labelled
 
 CLASSES = ["cat", "dog", "sea_lion"]
@@ -26,8 +26,8 @@ def confusion(tmp_path):
     def count(noise, text):
         path = tmp_path / "my, table.txt"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        dealt = deal(Recipe.parse(1, noise=noise.replace("FILE", str(path))), DATA)
-        pairs = 3 * LABELS[dealt.parts[0]] + dealt.given[0]
+        assigned = assign(Recipe.parse(1, noise=noise.replace("FILE", str(path))), DATA)
+        pairs = 3 * LABELS[assigned.parts[0]] + assigned.given[0]
         return np.bincount(pairs, minlength=9).reshape(3, 3).tolist()
 
     return count
@@ -49,6 +49,7 @@ def test_two_classes_swapped_at_rate_one_change_once(confusion):
         '{"sea_lion": "cat"}',
         "sea\u00a0lion,\uff43at",
         '{"2": 0}',
+        "sea_lion\tcat".encode("utf-16"),
         '[["sea_lion", 0]]',
         '[{"to": "cat", "from": "sea_lion"}]',
         '\ufeff{"sea_lion": "cat"}',

@@ -7,14 +7,22 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from fedsift_base.errors import InputError
-from noisy_data.importing.archives import reading_archive
-from noisy_data.importing.arrays.conversion import load_array_features, load_array_images
-from noisy_data.importing.images.loading import Target
-from noisy_data.importing.listing import Faults, Listing, Loaded, log, quoted, some
+from fedsift_base.events import log
+from noisy_data.importing.images.decoding import MAX_PIXELS, TOO_LARGE, fit
+from noisy_data.importing.images.loading import Target, load_images
+from noisy_data.importing.listing import Faults, Listing, Loaded, quoted, some
 from noisy_data.importing.options import IMAGE_FLAGS, ReadOptions
-from noisy_data.schema.columns import Column
+from noisy_data.importing.tabular.features import LARGEST
+from noisy_data.importing.tabular.sheet import MAX_CELLS, MAX_COLUMNS
+from noisy_data.input_files import reading, reading_zip
+from noisy_data.lazy_images import Shape, UnreadableImageError
+from noisy_data.schema.columns import NUMBER, Column, describe_column
+from noisy_data.schema.names import name_key, tidy
+from noisy_data.schema.task import Images
+from noisy_data.vocabulary import positions_in
 
 MAX_UNPACKED_BYTES = 2 * 2**30
 INPUT_KEYS = ("x", "images", "features", "inputs", "data", "arr_0")
@@ -24,13 +32,15 @@ CLASS_KEYS = ("classes", "class_names", "target_names")
 COLUMN_KEYS = ("columns", "feature_names")
 TRAIN, TEST = "train", "test"
 
+CHANNEL_COUNTS = (1, 3, 4)
+
 
 class Arrays:
     """Of `x_train` and `x_test` and their like, reads those of one `part`."""
 
     def __init__(self, path: Path, part: str = TRAIN) -> None:
         self.path, self._part = path, part
-        with reading_archive(path, "an npz file", MAX_UNPACKED_BYTES), np.load(path) as arrays:
+        with reading_zip(path, "an npz file", MAX_UNPACKED_BYTES), np.load(path) as arrays:
             self._keys = {key.casefold(): key for key in arrays.files}
 
     @property
@@ -44,17 +54,12 @@ class Arrays:
         names = (form.format(name).casefold() for form in forms for name in usual)
         if (key := next((self._keys[name] for name in names if name in self._keys), None)) is None:
             return None
-        with reading_archive(self.path, "an npz file", MAX_UNPACKED_BYTES):
-            try:
-                with np.load(self.path, allow_pickle=False) as arrays:
-                    return np.asarray(arrays[key])
-            except ValueError as error:
-                if "pickle" not in str(error):
-                    raise
-                raise InputError(
-                    f"The array {quoted(key)} in {self.path} holds Python objects, which could "
-                    "run code. Save it as numbers or text, as with .astype(str)."
-                ) from error
+        fix = "Save it as numbers or text, as with .astype(str). Python objects could run code."
+        with (
+            reading(f"the array {quoted(key)} in {self.path}", fix),
+            np.load(self.path, allow_pickle=False) as arrays,
+        ):
+            return np.asarray(arrays[key])
 
     def require(self, usual: Sequence[str], what: str) -> NDArray[Any]:
         if (array := self.get(usual)) is None:
@@ -94,13 +99,13 @@ def list_unlabelled_arrays(
 
     def load() -> Loaded:
         if inputs.ndim > 2:
-            return load_array_images(inputs, target, faults)
+            return _load_images(inputs, target, faults)
         options.allow_only(
             "label_column", "id_column", "classes", "skip_bad", source="an array of features"
         )
         named, width = arrays.get(COLUMN_KEYS), inputs.shape[1]
         columns = None if named is None else arrays.texts(named, "column names", width)
-        return load_array_features(inputs, columns, like, faults)
+        return _load_features(inputs, columns, like, faults)
 
     return Listing(names, faults, load)
 
@@ -136,3 +141,73 @@ def list_arrays(
 def _is_one_hot(labels: NDArray[Any]) -> bool:
     is_binary = labels.dtype.kind in "biuf" and np.isin(labels, (0, 1)).all()
     return bool(is_binary and (labels.sum(axis=1) == 1).all())
+
+
+def _load_images(images: NDArray[Any], target: Target, faults: Faults) -> Loaded:
+    if images.ndim == 4 and images.shape[3] not in CHANNEL_COUNTS:
+        if images.shape[1] not in CHANNEL_COUNTS:
+            raise InputError(
+                f"The images in {faults.source} have the shape {images.shape}. Save them as "
+                "samples x height x width x channels, with 1, 3 or 4 channels."
+            )
+        images = images.transpose(0, 2, 3, 1)
+    if images.shape[3:] == (1,):
+        images = images[..., 0]
+    if images.shape[1] * images.shape[2] > MAX_PIXELS:
+        raise InputError(f"Each image in {faults.source} {TOO_LARGE}. Scale them down.")
+    scale = 255 / _white(images, faults)
+
+    def read(row: int, shape: Shape) -> Images:
+        if not np.isfinite(images[row]).all():
+            raise UnreadableImageError("the image has a pixel that is NaN or infinite")
+        return fit(Image.fromarray(np.rint(images[row] * scale).astype(np.uint8)), shape)
+
+    size = images.shape[1], images.shape[2]
+    return load_images(range(len(images)), lambda row: size, read, target, faults)
+
+
+def _white(images: NDArray[Any], faults: Faults) -> int:
+    if images.dtype.kind == "u" and images.itemsize <= 2:
+        return int(np.iinfo(images.dtype).max)
+    finite = np.isfinite(images)
+    low, high = (float(pick(initial=0, where=finite)) for pick in (images.min, images.max))
+    if low < 0 or high > 255:
+        raise InputError(
+            f"The pixels in {faults.source} run from {low:g} to {high:g}. Scale them to 0 to 1 "
+            "or 0 to 255, or save them as uint16."
+        )
+    return 1 if high <= 1 else 255
+
+
+def _load_features(
+    array: NDArray[Any], given: Sequence[str] | None, like: Sequence[Column], faults: Faults
+) -> Loaded:
+    width = array.shape[1]
+    if width > MAX_COLUMNS or array.size > MAX_CELLS:
+        raise InputError(
+            f"{faults.source} is over the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells "
+            "for a table. Use a part of it."
+        )
+    names = [f"x{n}" for n in range(width)] if given is None else list(map(tidy, given))
+    if len(set(map(name_key, names)) - {""}) < width:
+        raise InputError(f"A column name in {faults.source} is empty or repeated. Rename it.")
+    if like:
+        places = positions_in(names, [column.name for column in like])
+        found = zip(like, places, strict=True)
+        if lacking := [column.name for column, at in found if at < 0 or column.kind != NUMBER]:
+            raise InputError(
+                f"{faults.source} lacks {some(lacking)}, which the training data has. Name the "
+                "columns in an array 'columns', or use a table, which can also hold categories."
+            )
+        if given is None and width != len(like):
+            raise InputError(
+                f"{faults.source} has {width:,} features, and the training data {len(like):,}. "
+                "Check the file."
+            )
+        array, names = array[:, places], [column.name for column in like]
+    values = array.astype(np.float64)
+    for row, place in np.argwhere(np.abs(values) > LARGEST).tolist():
+        faults.add(row, f"{values[row, place]:g} under {quoted(names[place])} is too large")
+    values = values[faults.settle()]
+    columns = (describe_column(name, values[:, n], None) for n, name in enumerate(names))
+    return Loaded(values, tuple(columns))

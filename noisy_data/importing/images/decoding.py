@@ -1,5 +1,6 @@
 """One image of any common kind, as upright 8-bit pixels of a given size."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,24 +8,27 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from noisy_data.datasets.image_files import FORMATS, UnreadableImageError
+from noisy_data.lazy_images import Shape, UnreadableImageError
 from noisy_data.schema.task import Images
 
 MAX_PIXELS, MAX_BYTES = 80_000_000, 2**30
 TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels"
-READABLE = (*FORMATS, "TIFF")
+# Pillow picks a decoder by content, and some of its others start outside programs.
+FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF")
 SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 BACKGROUND = "white"  # as a viewer shows transparency
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
+def opened_image(source: str | io.BytesIO) -> Iterator[Image.Image]:
+    """Open a file or its content. Any failure in the block is an `UnreadableImageError`."""
     try:
         # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
-        with open(path, "rb") as file:  # noqa: PTH123 - a Path for each file costs time and memory
-            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+        # A Path for each file would cost time and memory.
+        with open(source, "rb") if isinstance(source, str) else source as file:  # noqa: PTH123
+            if file.seek(0, os.SEEK_END) > MAX_BYTES:
                 raise UnreadableImageError(f"is over the limit of {MAX_BYTES // 2**20:,} MiB")
-            with Image.open(file, formats=READABLE) as image:
+            with Image.open(file, formats=FORMATS) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise UnreadableImageError(TOO_LARGE)
                 yield image
@@ -44,7 +48,7 @@ def _opened(path: str) -> Iterator[Image.Image]:
 def upright_size(path: str) -> tuple[int, int] | None:
     """Height and width, or None for a bad file."""
     try:
-        with _opened(path) as image:
+        with opened_image(path) as image:
             # For other formats, Pillow turns the size itself or must decode to find the tag.
             tags = image.getexif() if "exif" in image.info else Image.Exif()
             is_sideways = tags.get(ExifTags.Base.Orientation) in SIDEWAYS
@@ -53,8 +57,8 @@ def upright_size(path: str) -> tuple[int, int] | None:
         return None
 
 
-def read_image(path: str, shape: tuple[int, int, int]) -> Images:
-    with _opened(path) as image:
+def read_image(path: str, shape: Shape) -> Images:
+    with opened_image(path) as image:
         # A phone's JPEG often carries a preview as a second frame.
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise UnreadableImageError("has several pages or frames; save each as a file")
@@ -63,7 +67,7 @@ def read_image(path: str, shape: tuple[int, int, int]) -> Images:
         return fit(image, shape)
 
 
-def fit(image: Image.Image, shape: tuple[int, int, int]) -> Images:
+def fit(image: Image.Image, shape: Shape) -> Images:
     """Scale the whole image: what matters in a scan may lie at its edge."""
     height, width, channels = shape
     if image.mode[0] in "IF":
@@ -77,6 +81,18 @@ def fit(image: Image.Image, shape: tuple[int, int, int]) -> Images:
         image = image.resize((width, height), Image.Resampling.BILINEAR)
     mode = "L" if channels == 1 else "RGB"
     return np.asarray(image if image.mode == mode else image.convert(mode)).reshape(shape)
+
+
+def central_square(image: Image.Image, side: int) -> Images:
+    """Scale the short side to `side` and keep the middle, rounding as torchvision does."""
+    starts, ends = [], []
+    for length in image.size:
+        scaled = side * length // min(image.size)
+        start = round((scaled - side) / 2)
+        starts.append(start * length / scaled)
+        ends.append((start + side) * length / scaled)
+    box = starts[0], starts[1], ends[0], ends[1]
+    return np.asarray(image.convert("RGB").resize((side, side), Image.Resampling.BILINEAR, box))
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:

@@ -1,31 +1,28 @@
-"""Decode each image once, into a nameless file, so that memory stays flat."""
+"""Decode each image once, into a temporary file, so that memory stays flat."""
 
 import math
-import os
 import tempfile
 import time
 import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
 from fedsift_base.errors import InputError
+from fedsift_base.events import Advanced, emit
 from fedsift_base.files import check_free_space, describe_write_failure
-from noisy_data.datasets.image_files import BATCH, SMALLEST_THREADED_SIDE, UnreadableImageError
-from noisy_data.importing.listing import Faults, Loaded, log
-from noisy_data.schema.task import Images, Ints, LazyImages
+from noisy_data.importing.listing import Faults, Loaded
+from noisy_data.lazy_images import DiskImages, Shape, UnreadableImageError, map_images
+from noisy_data.schema.task import Images
 
 DEFAULT_SIDE = 64
 SIZES_SAMPLED = 500
 SECONDS_BETWEEN_REPORTS = 0.5
-
-Shape = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -37,16 +34,7 @@ class Target:
     near: Path | None = None
 
 
-@dataclass(frozen=True)
-class Pictures:
-    """A source's images, by row."""
-
-    size_of: Callable[[int], tuple[int, int] | None]
-    read: Callable[[int, Shape], Images]
-    subject: Callable[[int], str] = lambda row: "the image"  # of a sentence about a fault
-
-
-class _Spool:
+class _DiskCache:
     def __init__(self, folder: Path, shape: Shape) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - lives as long as we do
         self._shape, self._bytes = shape, math.prod(shape)
@@ -57,72 +45,58 @@ class _Spool:
         self._file.write(image.tobytes())
         self._file.flush()
 
-    def read(self, row: int) -> Images:
+    def read(self, channels: int, row: int) -> Images:
         self._file.seek(row * self._bytes)
-        return np.frombuffer(self._file.read(self._bytes), np.uint8).reshape(self._shape)
+        image = np.frombuffer(self._file.read(self._bytes), np.uint8).reshape(self._shape)
+        return np.ascontiguousarray(image[..., :channels])
 
 
-@dataclass(frozen=True)
-class SpooledImages(LazyImages):
-    spool: _Spool
-    rows: Ints
-    each: Shape
-
-    @property
-    def shape(self) -> tuple[int, int, int, int]:
-        return len(self.rows), *self.each
-
-    def __getitem__(self, rows: Ints | slice) -> Self:
-        return replace(self, rows=self.rows[rows])
-
-    def __iter__(self) -> Iterator[Images]:
-        for row in self.rows:
-            yield np.ascontiguousarray(self.spool.read(int(row))[..., : self.each[2]])
-
-
-def load_images(pictures: Pictures, rows: Sequence[int], target: Target, faults: Faults) -> Loaded:
+def load_images(
+    rows: Sequence[int],
+    size_of: Callable[[int], tuple[int, int] | None],
+    read: Callable[[int, Shape], Images],
+    target: Target,
+    faults: Faults,
+) -> Loaded:
+    """Choose the stored shape and `read` each row at it. An `UnreadableImageError` is its fault."""
     near = (target.near or Path(tempfile.gettempdir())).absolute()
     folder = next(folder for folder in (near, *near.parents) if folder.is_dir())
     with warnings.catch_warnings(action="ignore"):  # Pillow's, on odd metadata and large images
         sampled = rows[:: -(-len(rows) // SIZES_SAMPLED) or 1]
-        sizes = Counter(size for row in sampled if (size := pictures.size_of(row)))
+        sizes = Counter(size for row in sampled if (size := size_of(row)))
         usual = next((size for size, count in sizes.items() if 2 * count > sizes.total()), None)
         small = usual if usual and max(usual) <= DEFAULT_SIDE else None
         size = target.size or small or (DEFAULT_SIDE, DEFAULT_SIDE)
         shape = (*size, target.channels or 3)
         check_free_space(near, len(rows) * math.prod(shape) * (2 if target.near else 1))
-        is_threaded = any(max(size) >= SMALLEST_THREADED_SIDE for size in sizes)
         # All others stay RGB, so that one coloured mark cannot set two clients' shapes apart.
         is_grey = target.channels is None and size == small
+
+        def attempt(row: int) -> Images | str:
+            try:
+                return read(row, shape)
+            except UnreadableImageError as error:
+                return str(error)
+
+        decoded = map_images(attempt, rows, max(map(max, sizes), default=0))
         try:
-            spool = _Spool(folder, shape)
-            for row, image in _decoded(pictures, rows, shape, is_threaded):
+            cache = _DiskCache(folder, shape)
+            for row, image in zip(_with_progress(rows), decoded, strict=True):
                 if isinstance(image, str):
-                    faults.add(row, f"{pictures.subject(row)} {image}")
+                    faults.add(row, image)
                 else:
-                    spool.write(row, image)
+                    cache.write(row, image)
                     is_grey = is_grey and (row in faults or bool((image == image[..., :1]).all()))
         except OSError as error:
             raise InputError(describe_write_failure(near, error)) from error
-    return Loaded(SpooledImages(spool, faults.settle(), (*size, 1) if is_grey else shape))
+    channels = 1 if is_grey else shape[2]
+    return Loaded(DiskImages(faults.settle(), (*size, channels), partial(cache.read, channels)))
 
 
-def _decoded(
-    pictures: Pictures, rows: Sequence[int], shape: Shape, is_threaded: bool
-) -> Iterator[tuple[int, Images | str]]:
-    def attempt(row: int) -> Images | str:
-        try:
-            return pictures.read(row, shape)
-        except UnreadableImageError as error:
-            return str(error)
-
-    reported = time.monotonic()
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        for start in range(0, len(rows), BATCH):
-            batch = rows[start : start + BATCH]
-            images = pool.map(attempt, batch) if is_threaded else map(attempt, batch)
-            yield from zip(batch, images, strict=True)
-            done = start + len(batch)
-            if done == len(rows) or time.monotonic() - reported > SECONDS_BETWEEN_REPORTS:
-                reported, progress = time.monotonic(), {"progress": (done, len(rows))}
-                log.info("Read %s of %s images", f"{done:,}", f"{len(rows):,}", extra=progress)
+def _with_progress(rows: Sequence[int]) -> Iterator[int]:
+    reported, total = time.monotonic(), len(rows)
+    for done, row in enumerate(rows, start=1):
+        yield row
+        if done == total or time.monotonic() - reported > SECONDS_BETWEEN_REPORTS:
+            reported = time.monotonic()
+            emit(Advanced(text=f"Read {done:,} of {total:,} images", done=done, total=total))

@@ -6,22 +6,28 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedsift_base.errors import InputError
+from fedsift_base.events import log
 from noisy_data.importing.images.decoding import read_image, upright_size
 from noisy_data.importing.images.folders import FileFinder, find_files, is_image_name, shown
-from noisy_data.importing.images.loading import Pictures, Target, load_images
-from noisy_data.importing.listing import Faults, Listing, Loaded, log, quoted, some
+from noisy_data.importing.images.loading import Target, load_images
+from noisy_data.importing.listing import Faults, Listing, quoted, some
 from noisy_data.importing.options import IMAGE_FLAGS, TABLE_FLAGS, ReadOptions
 from noisy_data.importing.tabular.columns import FILE_NAMES, header_names, label_column
 from noisy_data.importing.tabular.sheet import TABLE_SUFFIXES, Sheet, read_sheet
+from noisy_data.lazy_images import Shape, UnreadableImageError
 from noisy_data.schema.names import name_key
-from noisy_data.vocabulary import natural
+from noisy_data.schema.task import Images
+from noisy_data.vocabulary import natural_key
 
 SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 ROWS_TRIED = 500
 
 
 def list_unlabelled_images(path: Path, target: Target, skip_bad: bool) -> Listing:
-    root, files = (path, _images_in(path)) if path.is_dir() else (path.parent, [path.name])
+    root, files, others = (
+        (path, *_sorted_files(path)) if path.is_dir() else (path.parent, [path.name], [])
+    )
+    _mention_others(root, others)
     return _listing(root, files, target, _faults(path, files, skip_bad))
 
 
@@ -88,13 +94,7 @@ def list_labelled_images(
 
 def _sorted_files(root: Path) -> tuple[list[str], list[str]]:
     files, others = find_files(root)
-    return sorted(files, key=lambda file: natural(shown(file))), others
-
-
-def _images_in(root: Path) -> list[str]:
-    files, others = _sorted_files(root)
-    _mention_others(root, others)
-    return files
+    return sorted(files, key=lambda file: natural_key(shown(file))), others
 
 
 def _mention_others(root: Path, others: Sequence[str]) -> None:
@@ -111,18 +111,19 @@ def _listing(
 ) -> Listing:
     """A row without a file has "". With `named`, a fault must name the file as well as the row."""
     names = list(map(shown, files))
-    pictures = Pictures(
-        size_of=lambda row: upright_size(f"{root}/{files[row]}"),
-        read=lambda row, shape: read_image(f"{root}/{files[row]}", shape),
-        subject=lambda row: quoted(names[row]) if named else "the file",
-    )
+    rows = array("q", (row for row, file in enumerate(files) if file))
 
-    def load() -> Loaded:
-        return load_images(
-            pictures, array("q", (n for n, file in enumerate(files) if file)), target, faults
-        )
+    def size_of(row: int) -> tuple[int, int] | None:
+        return upright_size(f"{root}/{files[row]}")
 
-    return Listing(names, faults, load)
+    def read(row: int, shape: Shape) -> Images:
+        try:
+            return read_image(f"{root}/{files[row]}", shape)
+        except UnreadableImageError as error:
+            subject = quoted(names[row]) if named else "the file"
+            raise UnreadableImageError(f"{subject} {error}") from error
+
+    return Listing(names, faults, lambda: load_images(rows, size_of, read, target, faults))
 
 
 def _file_column(root: Path, sheet: Sheet, options: ReadOptions, find: FileFinder) -> int:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 
 from fedsift_base.errors import InputError
-from noisy_data.importing.listing import log, quoted
+from fedsift_base.events import log
+from noisy_data.importing.listing import quoted
 from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.tabular.sheet import Sheet
 

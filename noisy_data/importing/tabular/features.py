@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from fedsift_base.errors import raise_all
-from noisy_data.importing.listing import Faults, Loaded, log, quoted, some
+from fedsift_base.events import log
+from noisy_data.importing.listing import Faults, Loaded, quoted, some
 from noisy_data.importing.tabular.numbers import marks_shown, readings
 from noisy_data.importing.tabular.sheet import Sheet
 from noisy_data.importing.tabular.xlsx import ERROR_CELL, describe_error

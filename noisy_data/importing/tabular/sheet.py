@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedsift_base.errors import InputError
+from fedsift_base.events import log
 from noisy_data.csv_in import decode, split_rows
-from noisy_data.importing.listing import Faults, log, quoted, some
+from noisy_data.importing.listing import Faults, quoted, some
 from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.tabular.numbers import readings
 from noisy_data.importing.tabular.xlsx import TOP_ROWS, workbook_rows
+from noisy_data.input_files import read_file
 from noisy_data.schema.names import name_key, tidy
 
 MAX_BYTES = 256 * 2**20
@@ -64,14 +66,7 @@ class Sheet:
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            is_large = path.stat().st_size > MAX_BYTES
-            content = b"" if is_large else file.read(MAX_BYTES + 1)  # a pipe has no size
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if is_large or len(content) > MAX_BYTES:
-        raise _too_large(path, f"{MAX_BYTES // 2**20} MiB")
+    content = read_file(path, MAX_BYTES, "Check the path, or use a part of a large table.")
     if content.startswith(OLD_EXCEL_MARK) or path.suffix.lower() in OTHER_FORMATS:
         raise InputError(
             f"{path} is in a format that fedsift does not read. Save it as CSV, or as xlsx "

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedsift_base.errors import InputError
+from fedsift_base.events import log
 from noisy_data.importing.images.folders import is_image_name
-from noisy_data.importing.listing import Listing, log, quoted, some
+from noisy_data.importing.listing import Listing, quoted, some
 from noisy_data.importing.options import TABLE_FLAGS, ReadOptions
 from noisy_data.importing.tabular.columns import header_names, id_columns, label_column
 from noisy_data.importing.tabular.features import read_features

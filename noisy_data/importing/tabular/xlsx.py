@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from fedsift_base.errors import InputError
-from noisy_data.importing.archives import reading_archive
-from noisy_data.importing.listing import log, quoted, some
+from fedsift_base.events import log
+from noisy_data.importing.listing import quoted, some
 from noisy_data.importing.tabular.numbers import AMBIGUOUS
+from noisy_data.input_files import reading_zip
 from noisy_data.schema.names import name_key
 
 MAX_UNPACKED_BYTES = 256 * 2**20
@@ -37,7 +38,7 @@ def workbook_rows(
     import openpyxl
 
     with (
-        reading_archive(path, "an xlsx file", MAX_UNPACKED_BYTES),
+        reading_zip(path, "an xlsx file", MAX_UNPACKED_BYTES),
         warnings.catch_warnings(action="ignore"),  # of styles and extensions, which we don't read
         ExitStack() as files,
     ):

@@ -2,7 +2,7 @@ import pytest
 
 import fedsift
 from noisy_data.csv_out import csv_bytes
-from noisy_data.importing.mangling import could_become
+from noisy_data.importing.corrections import may_be_reformatted
 from noisy_data.storage.shard import open_shard
 from tests.noisy_data.importing.sources import label_names, write, write_images, write_xlsx
 
@@ -49,7 +49,7 @@ def test_the_source_and_the_shard_take_the_same_corrections(
     assert caplog.text.count("Changed 2 labels.") == 2
 
 
-def test_a_workbook_with_mangled_ids_and_more_columns(shard, imported, tmp_path):
+def test_a_workbook_with_reformatted_ids_and_more_columns(shard, imported, tmp_path):
     rows = [
         ["seen", "DOG ", int(name), float(index), "ok"] for index, name, *_ in audit_rows(shard)
     ]
@@ -135,4 +135,4 @@ def test_a_fixed_class_list_grows_only_by_a_new_one(source, imported, refused, t
     ],
 )
 def test_what_a_spreadsheet_can_make_of_an_id(original, cell, fits):
-    assert could_become(original, cell) is fits
+    assert may_be_reformatted(original, cell) is fits

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import fedsift
+from fedsift_base.events import subscribed
 from noisy_data.schema.input_types import images as image_input
 from tests.noisy_data.importing.sources import label_names, save, write, write_images, write_xlsx
 from tests.noisy_data.makers import pixels, snapshot
@@ -236,6 +238,21 @@ def test_a_name_that_is_not_unicode_is_kept_readable(imported, tmp_path):
     shard = imported(write_images(tmp_path / "scans", [os.fsdecode(b"caf\xe9/1.png")]))
 
     assert shard.manifest.task.classes == ("caf\\xe9",)
+
+
+def test_progress_and_each_fault_come_as_values(tmp_path):
+    root, events = write_images(tmp_path / "scans", FILES), []
+    write(root / "cat" / "3.png", "no image")
+    write(root / "cat" / "4.png", "no image")
+
+    with subscribed(events.append), pytest.raises(fedsift.InputError) as caught:
+        fedsift.import_data(root, out=tmp_path / "shard")
+
+    assert (events[-1].done, events[-1].total) == (7, 7)
+    assert [fault.split(":")[0] for fault in caught.value.problems] == [
+        "'cat/3.png'",
+        "'cat/4.png'",
+    ]
 
 
 def test_pixels_are_never_all_in_memory(imported, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fedsift
+from noisy_data.importing import to_shard
 from noisy_data.storage import shard as shard_module
 from tests.noisy_data.importing.sources import PATIENTS, label_names, write, write_images
 from tests.noisy_data.makers import snapshot
@@ -99,6 +100,22 @@ def test_a_shard_inside_its_source_is_not_read_as_a_class(tmp_path):
     first = snapshot(fedsift.import_data(root, out=root / "shard"))
 
     assert snapshot(fedsift.import_data(root, out=root / "shard", force=True)) == first
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_a_shard_that_was_imported_meanwhile_is_kept(force, table, tmp_path, monkeypatch):
+    out, other = tmp_path / "shard", write(tmp_path / "other.csv", "a,label\n1,x")
+
+    def import_another(*arguments):
+        monkeypatch.undo()
+        fedsift.import_data(other, out=out)
+
+    monkeypatch.setattr(to_shard, "check_free_space", import_another)
+    with pytest.raises(fedsift.InputError, match="--out"):
+        fedsift.import_data(table, out=out, force=force)
+
+    assert label_names(shard_module.open_shard(out)) == ["x"]
+    assert set(tmp_path.iterdir()) == {table, other, out}
 
 
 def test_a_full_disk_leaves_the_old_shard(table, tmp_path, monkeypatch):

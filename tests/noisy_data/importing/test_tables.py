@@ -122,6 +122,10 @@ def test_classes_do_not_depend_on_the_rows_order(cells):
     assert distinct_names(cells) == ("2", "10", "cat", "DOG")
 
 
+def test_the_order_of_classes_is_that_of_stored_shards():
+    assert distinct_names(["007", "a1", "10", "a-1", "9"]) == ("9", "10", "007", "a-1", "a1")
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

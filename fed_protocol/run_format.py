@@ -34,6 +34,7 @@ class RunConfig(Manifest):
     scene_checksum: str  # in a deployment, of the one shard that this party has, if any
     versions: dict[str, str]
     sizes: dict[str, int] = {}  # of every client that a deployed run has met
+    method_builds_model: bool | None = None  # if not, the model loads without the method
 
 
 def is_run(folder: Path) -> bool:

@@ -4,6 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from fedsift_base.errors import InputError
+from fedsift_base.files import describe_write_failure
 
 FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
 PLAIN_NUMBER = re.compile(r"-\d+(\.\d+)?")
@@ -19,13 +23,35 @@ def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
-def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+def csv_line(row: Sequence[object]) -> str:
     text = io.StringIO()
+    cells = [as_text(cell) if isinstance(cell, str) else str(cell) for cell in row]
     # Quoted, so that a spreadsheet which splits at semicolons finds no formula inside a cell.
-    plain, quoted = csv.writer(text), csv.writer(text, quoting=csv.QUOTE_ALL)
-    for row in (header, *rows):
-        cells = [as_text(cell) if isinstance(cell, str) else str(cell) for cell in row]
-        (quoted if re.search(r"[;\t]", "".join(cells)) else plain).writerow(cells)
-    content = text.getvalue()
-    # Excel reads other letters than ASCII as UTF-8 only after a byte order mark.
-    return content.encode("ascii" if content.isascii() else "utf-8-sig", "backslashreplace")
+    quoting = csv.QUOTE_ALL if re.search(r"[;\t]", "".join(cells)) else csv.QUOTE_MINIMAL
+    csv.writer(text, quoting=quoting).writerow(cells)
+    return text.getvalue()
+
+
+def encoding_for(texts: Iterable[str]) -> str:
+    """Excel reads other letters than ASCII as UTF-8 only after a byte order mark."""
+    return "ascii" if all(map(str.isascii, texts)) else "utf-8-sig"
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    content = "".join(map(csv_line, (header, *rows)))
+    return content.encode(encoding_for([content]), "backslashreplace")
+
+
+def write_lines(path: Path, lines: Iterable[str], encoding: str) -> None:
+    """Write the lines as they come. `path` changes only once all are there."""
+    partial = path.resolve().with_name(f".{path.name}.partial")
+    try:
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("w", encoding=encoding, errors="backslashreplace", newline="") as f:
+                f.writelines(lines)
+            partial.replace(path.resolve())
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(describe_write_failure(path, error)) from error

@@ -1,6 +1,8 @@
 """The verbs for a finished run's model."""
 
 import logging
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +10,11 @@ from scipy.special import softmax
 
 from fedsift.inference.audit_page import audit_page
 from fedsift.inference.findings import examine
-from fedsift.inference.model import TrainedModel, logits_of, task_of
+from fedsift.inference.model import TrainedModel, logits_by_batch, task_of
 from fedsift_base.errors import InputError
 from fedsift_base.files import check_file, write_file
-from noisy_data.csv_out import csv_bytes
-from noisy_data.importing.unlabelled import read_unlabelled
+from noisy_data.csv_out import csv_bytes, csv_line, encoding_for, write_lines
+from noisy_data.importing.unlabelled import Unlabelled, read_unlabelled
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import open_shard
 
@@ -20,7 +22,21 @@ log = logging.getLogger("fedsift")
 
 
 def load_model(run: str | Path, *, device: str = "cpu") -> TrainedModel:
-    """Load the model of a finished run, or of a client's copy of one."""
+    """Load the model of a finished run, with the preprocessing that it was trained with.
+
+    Args:
+        run: A finished run's folder, or a client's copy of one. Its scene is not needed.
+        device: `cpu`, `cuda`, `cuda:N` or `auto`.
+
+    Raises:
+        InputError: If the run is unfinished or damaged, or needs a user's model, or a method that
+            overrides `build`, which cannot be imported.
+
+    Example:
+        >>> model = fedsift.load_model("runs/mnist")
+        >>> model.probabilities(np.zeros((5, 28, 28), np.uint8)).shape
+        (5, 10)
+    """
     return TrainedModel(Path(run), device)
 
 
@@ -32,9 +48,24 @@ def audit(
     device: str = "auto",
     force: bool = False,
 ) -> Path:
-    """Rank a shard's samples by how likely their label is wrong, and return the CSV file's path.
+    """Rank a shard's samples by how likely their label is wrong.
 
-    A page with the most suspect samples goes beside it, as `.html`.
+    The flags are only as good as the run's model; a warning is logged when that seems weak.
+
+    Args:
+        run: A finished run's folder, or a client's copy of one.
+        shard: The shard whose labels to check.
+        out: The CSV file to write, a row for each sample and the most suspect first: `index`,
+            `sample`, `label`, `suggested`, `score` (the probability that the label is wrong) and
+            `flagged`. A page that shows the most suspect samples goes beside it, as `.html`.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
+        force: Whether to replace files that exist.
+
+    Returns:
+        The CSV file's path. With its `label` column corrected, it can be imported as `corrections`.
+
+    Example:
+        >>> fedsift.audit("runs/scans", "shards/north", out="north.csv")
     """
     table, folder = Path(out), Path(shard)
     check_file(table, "--out", (".csv",), force)
@@ -69,7 +100,28 @@ def predict(
     device: str = "auto",
     force: bool = False,
 ) -> Path:
-    """Write the class and probabilities of each image or row, and return the CSV file's path."""
+    """Write the class and the probabilities of new samples, a batch at a time.
+
+    Args:
+        run: A finished run's folder, or a client's copy of one.
+        path: An image, a folder of them, a table or an npz file. A table's columns are found by
+            name, and others are left alone.
+        out: The CSV file to write, a row for each sample: `sample`, `predicted`, its
+            `probability`, and `p(CLASS)` for every class.
+        id_column: The column that names each row. By default it is found by its name.
+        sheet: The sheet of a workbook.
+        encoding: A text file's encoding, such as `cp1250`, where it cannot be told.
+        decimal: `.` or `,`, where it cannot be told.
+        skip_bad: Whether to leave out samples that cannot be read, instead of refusing.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
+        force: Whether to replace a file that exists.
+
+    Returns:
+        The CSV file's path.
+
+    Example:
+        >>> fedsift.predict("runs/sites", "new-patients.csv", out="outcomes.csv")
+    """
     table, source = Path(out), Path(path)
     if table.exists() and source.exists() and table.samefile(source):
         raise InputError(f"{table} is the file to predict on. Choose another --out.")
@@ -84,12 +136,18 @@ def predict(
         encoding=encoding,
         decimal=decimal,
     )
-    shares = softmax(logits_of(model, new.inputs, new.task).astype(np.float64), axis=1)
-    header = ["sample", "predicted", "probability", *(f"p({name})" for name in model.classes)]
-    rows = (
-        [name, model.classes[own.argmax()], *(f"{share:.6f}" for share in (own.max(), *own))]
-        for name, own in zip(new.names, shares, strict=True)
-    )
-    write_file(table, csv_bytes(header, rows))
-    log.info("Predicted %s sample(s) into %s.", f"{len(shares):,}", table)
+    encoded_as = encoding_for(chain(model.classes, new.names))
+    write_lines(table, _prediction_lines(model, new), encoded_as)
+    log.info("Predicted %s sample(s) into %s.", f"{len(new.names):,}", table)
     return table
+
+
+def _prediction_lines(model: TrainedModel, new: Unlabelled) -> Iterator[str]:
+    yield csv_line(["sample", "predicted", "probability", *(f"p({c})" for c in model.classes)])
+    # Numbers need no escaping, and one format for a whole row is many times faster.
+    numbers = ",%.6f" * (1 + len(model.classes)) + "\r\n"
+    batches = logits_by_batch(model, new.inputs, new.task)
+    rows = chain.from_iterable(softmax(logits.astype(np.float64), axis=1) for logits in batches)
+    for name, shares in zip(new.names, rows, strict=True):
+        texts = csv_line([name, model.classes[shares.argmax()]]).removesuffix("\r\n")
+        yield texts + numbers % (shares.max(), *shares.tolist())

@@ -11,6 +11,7 @@ from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import ShardManifest
 
 PACKED = (".zip", ".tar", ".tgz", ".gz", ".xz", ".bz2", ".7z", ".rar")
+CENTRE_CROPPED = ("clothing1m",)  # the data sets whose photos were cropped for training
 
 
 class Form(Enum):
@@ -43,7 +44,7 @@ def form_of(path: Path) -> Form:
 def target_like(task: Task, near: Path | None = None) -> Target:
     if not task.input_type.is_image:
         return Target(None, None, near)
-    return Target(task.shape[:2], task.shape[2], near)
+    return Target(task.shape[:2], task.shape[2], near, crop=task.dataset in CENTRE_CROPPED)
 
 
 def check_like(path: Path, task: Task, *, is_table: bool) -> None:

@@ -38,6 +38,7 @@ def new_launch(settings: Settings, on: str, gather: Gather | None = None) -> Lau
         task=plan.job.task,
         scene_checksum=plan.federation.checksum,
         versions=library_versions(),
+        method_builds_model=plan.job.method().overrides("build"),
     )
     return Launch(plan, folder, config, first, is_new=True)
 

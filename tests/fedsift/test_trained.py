@@ -1,6 +1,8 @@
 """`audit`, `predict` and `load_model`."""
 
+import json
 import shutil
+import tracemalloc
 from html.parser import HTMLParser
 
 import numpy as np
@@ -149,3 +151,42 @@ def test_mistakes_are_named_and_nothing_is_lost(clinic, small_scene, tmp_path):
 def test_an_array_of_another_kind_is_refused(train):
     with pytest.raises(fedsift.InputError, match="uint8 images, samples x 8 x 8 x 1, not float64"):
         fedsift.load_model(train()).probabilities(np.zeros((2, 8, 8)))
+
+
+def test_predictions_are_streamed(tmp_path):
+    values = np.random.default_rng(0).normal(size=(2000, 2))
+    np.savez(tmp_path / "known.npz", x=values[:1000], y=np.arange(1000) % 200)
+    scene = fedsift.build(str(tmp_path / "known.npz"), clients=1, out=tmp_path / "scene")
+    fedsift.run(scene=scene, out=tmp_path / "run", rounds=1, workers=1)
+    peaks = []
+    for rows in (600, 2000):
+        np.savez(tmp_path / "new.npz", x=values[:rows])
+        tracemalloc.start()
+        out = fedsift.predict(tmp_path / "run", tmp_path / "new.npz", out=tmp_path / f"{rows}.csv")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert len(out.read_bytes().splitlines()) == 1 + rows
+
+    assert peaks[1] - peaks[0] < 1400 * 200 * 2  # half of what the further logits would take
+
+
+def without_its_method(run, **changes):
+    config = json.loads((run / "config.json").read_text()) | changes
+    config["settings"]["method"] = "elsewhere:Method"
+    known = {key: value for key, value in config.items() if value is not None}
+    (run / "config.json").write_text(json.dumps(known))
+    return run
+
+
+@pytest.mark.parametrize("stored", [{}, {"method_builds_model": None}], ids=["now", "released"])
+def test_a_model_needs_a_users_method_only_if_that_built_it(stored, train, caplog):
+    images = np.arange(128, dtype=np.uint8).reshape(2, 8, 8)
+    run = train(method="tests.plugins:Remembering", workers=1)
+    expected = fedsift.load_model(run).probabilities(images)
+
+    model = fedsift.load_model(without_its_method(run, **stored))
+
+    np.testing.assert_array_equal(model.probabilities(images), expected)
+    assert ("Going on without it" in caplog.text) == bool(stored)
+    with pytest.raises(fedsift.InputError, match="Cannot import the method 'elsewhere:Method'"):
+        fedsift.load_model(without_its_method(train(method="coteaching", workers=1), **stored))

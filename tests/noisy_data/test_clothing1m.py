@@ -12,6 +12,7 @@ from torchvision import transforms
 from fedsift_base.errors import InputError
 from noisy_data import lazy_images
 from noisy_data.datasets import clothing1m, load_dataset
+from noisy_data.importing.unlabelled import read_unlabelled
 from noisy_data.inspection import inspect_folder
 from noisy_data.storage.scene import open_scene
 from noisy_data.synthesis.assignment import assign
@@ -129,3 +130,15 @@ def test_a_faulty_list_is_refused_with_its_line(source, name, text, message):
 
     with pytest.raises(InputError, match=message):
         load_dataset("clothing1m", source)
+
+
+@pytest.mark.parametrize("size", [(1100, 1500), (300, 200)])
+def test_a_new_photo_is_prepared_as_the_test_set_is(size, source, tmp_path):
+    photo = source / "images/0/30,30.jpg"
+    Image.fromarray(pixels(*size, 3)).save(photo)
+    np.savez(tmp_path / "photo.npz", x=np.asarray(Image.open(photo))[None])
+    data = load_dataset("clothing1m", source)
+
+    for path in (photo, tmp_path / "photo.npz"):
+        new = read_unlabelled(path, data.task).inputs
+        np.testing.assert_array_equal(np.asarray(new), np.asarray(data.test_inputs[:1]))

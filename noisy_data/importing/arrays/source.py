@@ -160,7 +160,9 @@ def _load_images(images: NDArray[Any], target: Target, faults: Faults) -> Loaded
     def read(row: int, shape: Shape) -> Images:
         if not np.isfinite(images[row]).all():
             raise UnreadableImageError("the image has a pixel that is NaN or infinite")
-        return fit(Image.fromarray(np.rint(images[row] * scale).astype(np.uint8)), shape)
+        return fit(
+            Image.fromarray(np.rint(images[row] * scale).astype(np.uint8)), shape, target.crop
+        )
 
     size = images.shape[1], images.shape[2]
     return load_images(range(len(images)), lambda row: size, read, target, faults)

@@ -57,18 +57,19 @@ def upright_size(path: str) -> tuple[int, int] | None:
         return None
 
 
-def read_image(path: str, shape: Shape) -> Images:
+def read_image(path: str, shape: Shape, crop: bool = False) -> Images:
     with opened_image(path) as image:
         # A phone's JPEG often carries a preview as a second frame.
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise UnreadableImageError("has several pages or frames; save each as a file")
-        image.draft(None, (2 * max(shape),) * 2)  # a large JPEG decodes faster at a smaller scale
+        if not crop:  # a large JPEG decodes faster at a smaller scale
+            image.draft(None, (2 * max(shape),) * 2)
         ImageOps.exif_transpose(image, in_place=True)
-        return fit(image, shape)
+        return fit(image, shape, crop)
 
 
-def fit(image: Image.Image, shape: Shape) -> Images:
-    """Scale the whole image: what matters in a scan may lie at its edge."""
+def fit(image: Image.Image, shape: Shape, crop: bool = False) -> Images:
+    """Unless told to `crop`, scale the whole image: what matters in a scan may lie at its edge."""
     height, width, channels = shape
     if image.mode[0] in "IF":
         image = _eight_bits(image)
@@ -77,6 +78,8 @@ def fit(image: Image.Image, shape: Shape) -> Images:
         image = Image.alpha_composite(backdrop, image.convert("RGBA"))
     if image.mode not in ("L", "RGB"):
         image = image.convert("RGB")
+    if crop:
+        return central_square(image, width)
     if image.size != (width, height):
         image = image.resize((width, height), Image.Resampling.BILINEAR)
     mode = "L" if channels == 1 else "RGB"

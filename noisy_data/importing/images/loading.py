@@ -32,6 +32,7 @@ class Target:
     size: tuple[int, int] | None
     channels: int | None
     near: Path | None = None
+    crop: bool = False  # to the central square
 
 
 class _DiskCache:

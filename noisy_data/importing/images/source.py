@@ -118,7 +118,7 @@ def _listing(
 
     def read(row: int, shape: Shape) -> Images:
         try:
-            return read_image(f"{root}/{files[row]}", shape)
+            return read_image(f"{root}/{files[row]}", shape, target.crop)
         except UnreadableImageError as error:
             subject = quoted(names[row]) if named else "the file"
             raise UnreadableImageError(f"{subject} {error}") from error

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fedsift.deployment.provisioning import provision_add, provision_init, provision_revoke
     from fedsift.deployment.serving import serve
     from fedsift.inference.verbs import audit, load_model, predict
-    from fedsift.reports.verbs import report
+    from fedsift.reports.page import report
     from fedsift.sweeps.verbs import sweep
     from fedsift_base.errors import InputError, RunError
     from fedsift_base.options import Options
@@ -55,7 +55,7 @@ _HOMES = {
     "fedsift.api.demo": ("demo",),
     "fedsift.deployment.provisioning": ("provision_add", "provision_init", "provision_revoke"),
     "fedsift.deployment.serving": ("serve",),
-    "fedsift.reports.verbs": ("report",),
+    "fedsift.reports.page": ("report",),
     "fedsift.api.runs": ("resume", "run"),
     "fedsift.api.scenes": ("build", "inspect"),
     "fedsift.api.shards": ("import_data",),

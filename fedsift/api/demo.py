@@ -10,8 +10,7 @@ from typing import Any
 from fed_protocol.run_format import Summary
 from fedsift.api.runs import run
 from fedsift.api.scenes import build
-from fedsift.reports.destination import check_report, files_folder
-from fedsift.reports.verbs import report
+from fedsift.reports.page import check_report, files_folder, report
 from noisy_data.destination import Destination
 
 SCENE = {"partition": "noniid-#label=3", "noise": "local-asym=0.3,0.5"}

@@ -52,7 +52,7 @@ def inspect(
     """Check a scene or a shard, and show what each client holds."""
     facts = fedsift.inspect(folder)
     if plot:
-        from fedsift.reports.verbs import plot_scene  # matplotlib is slow to import
+        from fedsift.reports.page import plot_scene  # matplotlib is slow to import
 
         plot_scene(folder, facts, plot, force=force)
     if as_json:

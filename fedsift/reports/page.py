@@ -1,28 +1,105 @@
-"""Putting a report together: the page, and the files beside it."""
+"""Writing a report: the page, and the files beside it."""
 
 import base64
+import logging
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 import jinja2
 
-from fedsift.reports import charts
-from fedsift.reports.canvas import Chart, house_style, render
-from fedsift.reports.finding import Findings
-from fedsift.reports.latex import latex_of
-from fedsift.reports.material import SceneFacts
+from fedsift.reports import figures as charts
+from fedsift.reports.csv_files import csv_files
+from fedsift.reports.loading import Results, SceneFacts, load_results
 from fedsift.reports.paper import Comparison, compare
+from fedsift.reports.plotting import FORMATS, Chart, plot_style, render
 from fedsift.reports.pooling import Pool, Section, rank, sections_of
-from fedsift.reports.scene_chart import describe_scene, scene_figure
-from fedsift.reports.sheets import sheets_of
-from fedsift.reports.tables import Table, tables_of
+from fedsift.reports.tables import Table, latex_of, tables_of
+from fedsift_base.errors import unknown
+from fedsift_base.files import check_file, check_replaceable, staged_folder, write_file
+from fedsift_base.manifest import Manifest
+from noisy_data.inspection import Inspection
 
-MOST_SCENES = 20  # the benchmark's basic settings
-MOST_NOTES = 12
+log = logging.getLogger("fedsift")
+MAX_SCENES = 20  # the benchmark's basic settings
+MAX_NOTES = 12
 PIXELS_AN_INCH = 96
+
+
+def report(
+    *paths: str | Path,
+    out: str | Path,
+    figures: str = "png",
+    title: str | None = None,
+    force: bool = False,
+) -> Path:
+    """Write one self-contained HTML page of tables and figures, pooling runs over their seeds.
+
+    Args:
+        *paths: Runs, sweeps, or folders with some below them. Add a scene's folder if it has moved.
+        out: The page. For `a.html`, the CSV files, LaTeX tables and figures go into `a-files/`.
+        figures: The format of the figure files, `png` or `pdf`.
+        title: The page's title. By default, the sweeps' own.
+        force: Replace an earlier report at `out`.
+
+    Returns:
+        The page's path.
+
+    Raises:
+        InputError: A path holds no run, a named run is damaged, or `out` is taken.
+
+    Example:
+        >>> fedsift.report("runs/quick", "runs/mine", out="quick.html", figures="pdf")
+    """
+    page = Path(out)
+    if figures not in FORMATS:
+        raise unknown("--figures", figures, FORMATS)
+    check_report(page, force)
+    folder = files_folder(page)
+    found = load_results([Path(path) for path in paths])
+    if found.missing:
+        log.warning("%d run(s) have no result. The report lists them.", len(found.missing))
+    made = Report(found, figures)
+    html = made.page(title or "; ".join(filter(None, found.titles)) or "Results", folder.name)
+    check_report(page, force)  # drawing can take a minute
+    with staged_folder(folder.resolve()) as staging:
+        for name, content in made.files.items():
+            (staging / name).write_bytes(content)
+        FilesManifest(files=list(made.files)).write(staging)
+        write_file(page, html.encode(errors="replace"))
+    return page
+
+
+def plot_scene(folder: Path, inspection: Inspection, out: Path, *, force: bool) -> None:
+    """Draw each client's class mix, size and noise into `out`, a `.png` or `.pdf` file."""
+    check_file(out, "--plot", tuple(f".{name}" for name in FORMATS), force)
+    with plot_style():
+        figure = charts.scene_figure(SceneFacts.read(folder, inspection))
+        write_file(out, render(figure, out.suffix[1:].lower()))
+
+
+class FilesManifest(Manifest):
+    FILE: ClassVar[str] = "report.json"
+    KIND: ClassVar[str] = "report"
+
+    files: list[str]
+
+
+def files_folder(page: Path) -> Path:
+    return page.with_name(f"{page.stem}-files")
+
+
+def check_report(page: Path, force: bool) -> None:
+    check_file(page, "--out", (".html", ".htm"), force)
+    folder = files_folder(page).resolve()
+    written = (
+        FilesManifest.read(folder).files if os.path.lexists(folder / FilesManifest.FILE) else []
+    )
+    entries = re.compile("|".join(map(re.escape, [FilesManifest.FILE, *written])))
+    check_replaceable(folder, FilesManifest.FILE, entries, FilesManifest.KIND, force)
 
 
 class Picture(NamedTuple):
@@ -33,23 +110,21 @@ class Picture(NamedTuple):
     height: int
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     section: Section
     tables: dict[str, Table]  # by file
     pictures: list[Picture]
 
 
 class Report:
-    def __init__(self, found: Findings, figure_format: str) -> None:
-        self.files: dict[str, bytes] = {}
+    def __init__(self, found: Results, figure_format: str) -> None:
         self._found, self._format = found, figure_format
         sections = sections_of(found.runs)
         paper = {pool: each for s in sections for pool, each in compare(s.pools).items()}
-        self.files |= sheets_of(sections, paper)
+        self.files = csv_files(sections, paper)
         scenes = sorted(found.scenes.values(), key=_scene_rank)
         self._recipes = _one_for_each_recipe(scenes)
-        with house_style():
+        with plot_style():
             self._parts = [self._part(section, sections, paper) for section in sections]
             shown = chain(charts.realised_noise(scenes), _scene_charts(self._recipes))
             self._scene_pictures = self._pictures("", shown)
@@ -69,10 +144,10 @@ class Report:
             sheets=[name for name in self.files if name.endswith(".csv")],
             parts=self._parts,
             finished=sum(run.is_finished for run in runs),
-            gaps=self._found.gaps,
+            missing=self._found.missing,
             sceneless=sum(not r.scene and bool(r.config.settings.get("scene")) for r in runs),
             scene_pictures=self._scene_pictures,
-            scenes_left_out=max(0, len(self._recipes) - MOST_SCENES),
+            scenes_left_out=max(0, len(self._recipes) - MAX_SCENES),
             versions=sorted({f"{k} {v}" for run in runs for k, v in run.config.versions.items()}),
         )
 
@@ -122,9 +197,9 @@ def _one_for_each_recipe(scenes: Sequence[SceneFacts]) -> list[SceneFacts]:
 
 
 def _scene_charts(scenes: Sequence[SceneFacts]) -> Iterator[Chart]:
-    for number, scene in enumerate(scenes[:MOST_SCENES], 1):
+    for number, scene in enumerate(scenes[:MAX_SCENES], 1):
         notes = scene.inspection.notes
-        if len(notes) > MOST_NOTES:
-            notes = [*notes[:MOST_NOTES], "The scene has more notes."]
-        caption = " ".join([f"Each client of {describe_scene(scene)}.", *notes])
-        yield Chart(f"scene-{number}", caption, scene_figure(scene))
+        if len(notes) > MAX_NOTES:
+            notes = [*notes[:MAX_NOTES], "The scene has more notes."]
+        caption = " ".join([f"Each client of {charts.describe_scene(scene)}.", *notes])
+        yield Chart(f"scene-{number}", caption, charts.scene_figure(scene))

@@ -8,8 +8,7 @@ from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
-from fedsift.reports.pooling import Estimate, Pool
-from fedsift.reports.traits import RECIPE, Traits
+from fedsift.reports.pooling import RECIPE, Estimate, Factors, Pool
 
 TITLE = "FedNoisy: Federated Noisy Label Learning Benchmark"
 SEEDS = 3
@@ -84,7 +83,7 @@ def published() -> list[Published]:
 def compare(pools: Sequence[Pool]) -> dict[Pool, Comparison]:
     """Some scenes are in two tables. Take the nearer protocol, then the table that most are in."""
     options = {
-        pool: [Comparison(e, _differences(pool, e)) for e in published() if _is_of(e, pool.traits)]
+        pool: [Comparison(e, _differences(pool, e)) for e in published() if _is_of(e, pool.factors)]
         for pool in pools
     }
     covered = Counter(each.published.table for own in options.values() for each in own)
@@ -95,15 +94,15 @@ def compare(pools: Sequence[Pool]) -> dict[Pool, Comparison]:
     }
 
 
-def _is_of(entry: Published, traits: Traits) -> bool:
-    noise = "real" if traits["noise"].startswith("real=") else traits["noise"]
-    scene = traits["dataset"], traits["partition"], noise
+def _is_of(entry: Published, factors: Factors) -> bool:
+    noise = "real" if factors["noise"].startswith("real=") else factors["noise"]
+    scene = factors["dataset"], factors["partition"], noise
     return scene == (entry.dataset, entry.partition, entry.noise)
 
 
 def _differences(pool: Pool, entry: Published) -> dict[str, tuple[str, str]]:
     theirs = {"rounds": str(entry.rounds)} | PROTOCOL | BY_DATASET[entry.dataset]
-    ours = dict(pool.traits)
+    ours = dict(pool.factors)
     for key in ("augment", "init-weights"):  # auto is the paper's, for the paper's model
         ours[key] = theirs[key] if ours[key] == "auto" else ours[key]
     if ours["precision"] == "auto":

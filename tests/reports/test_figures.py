@@ -4,11 +4,11 @@ import matplotlib
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from fedsift.reports import charts
-from fedsift.reports.canvas import house_style
-from fedsift.reports.material import SceneFacts
+from fedsift.reports import figures
+from fedsift.reports.figures import scene_figure
+from fedsift.reports.loading import SceneFacts
 from fedsift.reports.paper import compare
-from fedsift.reports.scene_chart import scene_figure
+from fedsift.reports.plotting import plot_style
 from noisy_learning.methods import METHODS
 from tests.reports.writers import PAPER, facts, made_run, section_of
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # a missing glyph
 
 @pytest.fixture(autouse=True)
 def _style():
-    with house_style():
+    with plot_style():
         yield
 
 
@@ -44,7 +44,7 @@ def test_a_leaderboard_stays_legible(monkeypatch):
     )
     runs = [made_run(scene=facts(noise=noise), method=m, strategy=s) for m, s, noise in grid]
 
-    (chart,) = charts.by_round(section_of(*runs), {})
+    (chart,) = figures.by_round(section_of(*runs), {})
 
     assert set(METHODS) <= set(drawn_texts(chart.figure, monkeypatch))
     for axes in chart.figure.axes:
@@ -57,7 +57,7 @@ def test_long_labels_and_costs_that_are_far_apart_stay_legible(count, monkeypatc
     runs = [made_run(method=f"_own.module:{'W' * 8 * n}", lr=n + 1) for n in range(count)]
     runs[0].lines[:] = [line.model_copy(update={"samples": 10**8}) for line in runs[0].lines]
 
-    chart = next(charts.by_cost(section_of(*runs)))
+    chart = next(figures.by_cost(section_of(*runs)))
 
     assert sum(t.startswith("_own") for t in drawn_texts(chart.figure, monkeypatch)) == count
     assert chart.figure.axes[0].get_xscale() == "log"
@@ -74,7 +74,7 @@ def test_a_scene_stays_legible(clients, classes, monkeypatch):
 
 
 def test_text_is_literal_whatever_the_user_has_configured(monkeypatch):
-    with matplotlib.rc_context({"text.usetex": True}), house_style():
+    with matplotlib.rc_context({"text.usetex": True}), plot_style():
         figure = scene_figure(SceneFacts(facts(clients=1, classes=[r"$\nope$", "猫", "a\nb"])))
 
         assert {r"$\nope$", "#1", "#2"} <= set(drawn_texts(figure, monkeypatch))
@@ -83,7 +83,7 @@ def test_text_is_literal_whatever_the_user_has_configured(monkeypatch):
 def test_curves_are_means_over_seeds_against_what_was_spent_so_far():
     section = section_of(made_run([0.2, 0.4]), made_run([0.4, 0.8], seed=2))
 
-    lines = {chart.name: chart.figure.axes[0].lines[0] for chart in charts.by_cost(section)}
+    lines = {chart.name: chart.figure.axes[0].lines[0] for chart in figures.by_cost(section)}
 
     assert {name: list(line.get_xdata()) for name, line in lines.items()} == {
         "accuracy-by-samples": [600, 1200],
@@ -97,7 +97,7 @@ def test_curves_are_means_over_seeds_against_what_was_spent_so_far():
 def test_the_papers_result_is_drawn_only_beside_its_own_protocol(lr, levels):
     section = section_of(made_run(lr=lr, rounds=500, **PAPER))
 
-    (chart,) = charts.by_round(section, compare(section.pools))
+    (chart,) = figures.by_round(section, compare(section.pools))
 
     assert [line.get_ydata()[0] for line in chart.figure.axes[0].lines[1:]] == pytest.approx(levels)
 
@@ -116,15 +116,15 @@ def test_a_figure_needs_its_data(ratios, partitions, names):
 
     section = section_of(*(made_run(scene=scene) for scene in scenes))
 
-    assert [chart.name for chart in charts.by_noise(section)] == names
+    assert [chart.name for chart in figures.by_noise(section)] == names
 
 
 def test_realised_noise_is_counted_and_needs_a_nominal_rate():
     scene = SceneFacts(facts(noise="local-sym=0.2,0.4", clients=2), [0.25, 0.35])
 
-    (chart,) = charts.realised_noise([scene])
+    (chart,) = figures.realised_noise([scene])
 
     _, whole, clients = chart.figure.axes[0].lines
     assert whole.get_xydata().tolist() == [[0.3, 0.4]]
     assert clients.get_xydata().tolist() == [[0.25, 0.4], [0.35, 0.4]]
-    assert list(charts.realised_noise([SceneFacts(facts(noise="real=worst"))])) == []
+    assert list(figures.realised_noise([SceneFacts(facts(noise="real=worst"))])) == []

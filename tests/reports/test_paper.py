@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from fedsift.reports.derived import level_of
+from fedsift.reports.csv_files import csv_files
 from fedsift.reports.paper import compare, published
-from fedsift.reports.sheets import sheets_of
+from fedsift.reports.robustness import level_of
 from fedsift.reports.tables import tables_of
 from fedsift.sweeps.grid import find_file, read_grid
 from fedsift.sweeps.problems import Problems
@@ -28,7 +28,7 @@ def table_8():
     ]
     section = section_of(*runs)
     return {
-        name: rows_of(csv) for name, csv in sheets_of([section], compare(section.pools)).items()
+        name: rows_of(csv) for name, csv in csv_files([section], compare(section.pools)).items()
     }
 
 
@@ -78,7 +78,7 @@ def test_nothing_is_derived_from_runs_that_differ_in_more():
         made_run(scene=facts(partition=LABEL), lr=0.2),
     )
 
-    sheets = sheets_of([section], {})
+    sheets = csv_files([section], {})
 
     assert "sensitivity.csv" not in sheets
     assert {row["drop_ratio"] for row in rows_of(sheets["results.csv"])} == {""}

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedsift.reports.material import SceneFacts
+from fedsift.reports.loading import SceneFacts
 from fedsift.reports.pooling import sections_of
 from tests.reports.writers import facts, labels, made_run, section_of
 

@@ -7,8 +7,7 @@ from itertools import product
 import pytest
 
 import fedsift
-from fedsift.reports.latex import escape, latex_of
-from fedsift.reports.tables import tables_of
+from fedsift.reports.tables import escape, latex_of, tables_of
 from tests.conftest import ROOT
 from tests.reports.writers import facts, made_run, rows_of, section_of, write_run, write_sweep
 

@@ -6,8 +6,7 @@ import secrets
 
 from fed_protocol.run_format import RoundMetrics, RunConfig, summarise
 from fed_protocol.settings import Settings
-from fedsift.reports.finding import find
-from fedsift.reports.material import Run, SceneFacts
+from fedsift.reports.loading import Run, SceneFacts, load_results
 from fedsift.reports.pooling import sections_of
 from fedsift.sweeps.manifest import CellRecord, SweepManifest
 from noisy_data.inspection import ClientFacts, Inspection
@@ -84,7 +83,7 @@ def section_of(*runs):
 
 
 def section_in(*folders):
-    return section_of(*find(folders).runs)
+    return section_of(*load_results(folders).runs)
 
 
 def labels(section):

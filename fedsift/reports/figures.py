@@ -1,18 +1,20 @@
-"""The figures about runs and noise. Each is drawn only if there is data for it."""
+"""The figures about runs, noise and scenes. Each is drawn only if there is data for it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from fedsift.reports.arrangement import Line
-from fedsift.reports.canvas import Chart
-from fedsift.reports.derived import CLEAN, drop_ratios, level_of, noise_curves
-from fedsift.reports.material import SceneFacts
-from fedsift.reports.panels import Axis, line_charts
+from fedsift.reports.loading import SceneFacts
 from fedsift.reports.paper import Comparison
-from fedsift.reports.pooling import Pool, Section
+from fedsift.reports.plotting import COLOURS, INK, Axis, Chart, Line, can_draw, line_charts, wrapped
+from fedsift.reports.pooling import Key, Pool, Section
+from fedsift.reports.robustness import CLEAN, WITH_A_RATIO, drop_ratios, level_of, noise_curves
 
 ROUND, ACCURACY = Axis("Round", is_whole=True), Axis("Accuracy (%)")
 RATIO = Axis("Nominal noise ratio", shows_zero=True)
@@ -22,6 +24,9 @@ COSTS = {
     "seconds": Axis("Seconds"),
 }
 WIDE = 10  # totals that are this many times apart get a logarithmic axis
+MAX_TICKS, MAX_ANNOTATED, LONGEST_NAME = 25, 15, 20
+WIDTH = 10.0
+DARK = 0.65  # from this far up the colour scale, counts are written in white
 
 
 def by_round(section: Section, paper: Mapping[Pool, Comparison]) -> Iterator[Chart]:
@@ -96,30 +101,27 @@ def by_noise(section: Section) -> Iterator[Chart]:
 
 
 def realised_noise(scenes: Sequence[SceneFacts]) -> Iterator[Chart]:
-    points = defaultdict[tuple[str, ...], list[tuple[float, float]]](list)
-    dots = defaultdict[tuple[str, ...], list[tuple[float, float]]](list)
+    alike = defaultdict[Key, list[tuple[float, SceneFacts]]](list)
     for scene in scenes:
-        level, shares = level_of(str(scene.recipe.get("noise"))), scene.wrong_shares
-        if level and level.kind != CLEAN and shares:
+        level = level_of(str(scene.recipe.get("noise")))
+        if level and level.kind != CLEAN and scene.wrong_shares:
             key = scene.inspection.dataset, str(scene.recipe.get("partition")), level.kind
-            points[key].append((level.ratio, scene.wrong_share))
-            dots[key] += zip(scene.rates or [], shares, strict=False)
-    lines = [
-        Line(
-            dict(zip(("dataset", "partition", "noise"), key, strict=True)),
-            *_columns(own),
-            dots=_columns(dots[key]),
-        )
-        for key, own in points.items()
-    ]
+            alike[key].append((level.ratio, scene))
+    lines = []
+    for key, own in alike.items():
+        labels = dict(zip(("dataset", "partition", "noise"), key, strict=True))
+        ratios, shares = [ratio for ratio, _ in own], [scene.wrong_share for _, scene in own]
+        nominal = [rate for _, scene in own for rate in scene.rates or []]
+        realised = [share for _, s in own if s.rates for share in s.wrong_shares or []]
+        lines.append(Line(labels, ratios, shares, dots=(nominal, realised)))
     caption = "Realised against nominal noise. A hollow marker is a scene"
-    caption += ", and a small one is a client." if any(dots.values()) else "."
+    caption += (
+        ", and a small one is a client."
+        if any(line.dots and line.dots[0] for line in lines)
+        else "."
+    )
     y = Axis("Share of labels that are wrong")
     yield from line_charts("realised-noise", caption, lines, RATIO, y, scatter=True)
-
-
-def _columns(pairs: Sequence[tuple[float, float]]) -> tuple[list[float], list[float]]:
-    return [x for x, _ in pairs], [y for _, y in pairs]
 
 
 def _curve(pool: Pool, measure: str, scale: float = 1) -> Line:
@@ -146,3 +148,83 @@ def _sole_labels(lines: Sequence[Line], section: Section) -> str:
     values = ({line.labels[facet] for line in lines} for facet in section.varying())
     shared = ", ".join(label for own in values if len(own) == 1 for label in own if label)
     return f" Shown: {shared}." if shared else ""
+
+
+def describe_scene(scene: SceneFacts) -> str:
+    recipe = {"dataset": scene.inspection.dataset} | scene.recipe
+    names = [str(recipe.pop(key)) for key in ("dataset", "partition", "noise") if key in recipe]
+    clients = len(scene.inspection.clients)
+    names.append(f"{clients:,} client{'s' * (clients > 1)}")
+    names += [f"{key}={recipe[key]}" for key in ("samples", "holdout", "seed") if key in recipe]
+    if recipe.get("split_on") == "corrupted":
+        names.append("split-on=corrupted")
+    return ", ".join(names)
+
+
+def scene_figure(scene: SceneFacts) -> Figure:
+    clients, shares = scene.inspection.clients, scene.wrong_shares
+    height = 2.6 + 0.22 * min(len(clients), MAX_TICKS)
+    figure = Figure((WIDTH, height), layout="constrained")
+    figure.suptitle(wrapped(describe_scene(scene), WIDTH - 1), fontsize="medium")
+    ratios = [4, 1, 1] if shares else [4, 1]
+    grid = {"width_ratios": ratios, "wspace": 0.05}
+    mix, size, *noise = figure.subplots(1, len(ratios), sharey=True, gridspec_kw=grid)
+    _draw_mix(figure, mix, scene)
+    _draw_bars(size, [client.size for client in clients], "Samples", COLOURS[-1])
+    size.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if shares:
+        _draw_bars(noise[0], [100 * share for share in shares], "Wrong labels (%)", COLOURS[1])
+        if scene.rates and str(scene.recipe.get("noise")).startswith(WITH_A_RATIO):
+            nominal, size_pt = 100 * np.array(scene.rates), min(9, 300 / len(clients))
+            noise[0].plot(nominal, range(len(clients)), "|", color=INK, ms=size_pt, label="nominal")
+            noise[0].legend(loc="lower center", bbox_to_anchor=(0.5, 1), markerscale=9 / size_pt)
+    return figure
+
+
+def _draw_mix(figure: Figure, axes: Axes, scene: SceneFacts) -> None:
+    facts = scene.inspection
+    counts = np.array([client.class_counts for client in facts.clients])
+    mix = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    top = max(mix.max(), min(100, 400 / len(facts.classes)))  # an even mix should look even
+    image = axes.imshow(mix, cmap="Blues", vmin=0, vmax=top, aspect="auto", interpolation="nearest")
+    figure.colorbar(image, ax=axes, label="Share of the client's labels (%)", pad=0.02, aspect=30)
+    axes.set_yticks(*_ticks([client.name for client in facts.clients]))
+    places, names = _ticks(facts.classes)
+    is_crowded = len(names) * (max(map(len, names)) + 1) > 60
+    axes.set_xticks(places, names, rotation=90 if is_crowded else 0)
+    axes.set_xlabel("Given label")
+    if is_crowded:
+        figure.set_figheight(figure.get_figheight() + 0.07 * max(map(len, names)))
+    if max(counts.shape) <= MAX_ANNOTATED:
+        for row, column in np.argwhere(counts):
+            colour = "white" if mix[row, column] > DARK * top else INK
+            count = counts[row, column]
+            text = str(count) if count < 10_000 else EngFormatter(places=0, sep="")(count)
+            axes.text(
+                column, row, text, ha="center", va="center", color=colour, size=7, in_layout=False
+            )
+
+
+def _draw_bars(axes: Axes, values: Sequence[float], title: str, colour: str) -> None:
+    if len(values) <= MAX_TICKS:
+        axes.barh(range(len(values)), values, color=colour)
+    else:  # one shape, since thin bars shimmer and thousands are slow
+        edges = np.arange(len(values) + 1) - 0.5
+        axes.stairs(values, edges, orientation="horizontal", fill=True, color=colour)
+    axes.set_xlabel(title)
+    axes.tick_params(left=False)
+    axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
+    axes.grid(True, axis="x")
+    if not any(values):
+        axes.set_xlim(0, 100)
+
+
+def _ticks(names: Sequence[str]) -> tuple[range, list[str]]:
+    """Every name, or evenly spaced ones. One that the font cannot write goes by its number."""
+    places = range(0, len(names), math.ceil(len(names) / MAX_TICKS))
+    return places, [_short(names[at]) if can_draw(names[at]) else f"#{at}" for at in places]
+
+
+def _short(name: str) -> str:
+    half = LONGEST_NAME // 2
+    return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"

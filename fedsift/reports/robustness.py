@@ -11,6 +11,7 @@ from fedsift_base.errors import InputError
 from noisy_data.synthesis.noise import Noise
 
 CLEAN = "clean"
+WITH_A_RATIO = ("global-", "local-", "share-")
 
 
 class Level(NamedTuple):
@@ -22,7 +23,7 @@ class Level(NamedTuple):
 
 def level_of(noise: str) -> Level | None:
     """None for noise that states no ratio over all labels, such as real noise."""
-    if not noise.startswith((CLEAN, "global-", "local-", "share-")):
+    if not noise.startswith((CLEAN, *WITH_A_RATIO)):
         return None
     try:
         parsed = Noise.parse(noise)
@@ -59,7 +60,7 @@ class NoiseCurve:
 def noise_curves(pools: Sequence[Pool]) -> list[NoiseCurve]:
     alike = defaultdict[object, dict[str, dict[float, Pool]]](lambda: defaultdict(dict))
     for pool in pools:
-        if level := level_of(pool.traits["noise"]):
+        if level := level_of(pool.factors["noise"]):
             alike[_apart_from("noise", pool)][level.kind][level.ratio] = pool
     return [
         NoiseCurve(kind, dict(sorted((kinds.get(CLEAN, {}) | points).items())))
@@ -74,14 +75,14 @@ def drop_ratios(pools: Sequence[Pool]) -> dict[Pool, float]:
     iid = {
         _apart_from("partition", pool): pool.estimate().mean
         for pool in pools
-        if pool.traits["partition"] == "iid"
+        if pool.factors["partition"] == "iid"
     }
     return {
         pool: (base - pool.estimate().mean) / base
         for pool in pools
-        if pool.traits["partition"] != "iid" and (base := iid.get(_apart_from("partition", pool)))
+        if pool.factors["partition"] != "iid" and (base := iid.get(_apart_from("partition", pool)))
     }
 
 
 def _apart_from(key: str, pool: Pool) -> object:
-    return frozenset(item for item in pool.traits.items() if item[0] != key)
+    return frozenset(item for item in pool.factors.items() if item[0] != key)

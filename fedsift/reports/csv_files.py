@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from fedsift.reports.derived import drop_ratios, noise_curves
 from fedsift.reports.paper import Comparison
-from fedsift.reports.pooling import Pool, Section
-from fedsift.reports.traits import MARKS
+from fedsift.reports.pooling import TIEBREAKERS, Pool, Section
+from fedsift.reports.robustness import drop_ratios, noise_curves
 from noisy_data.csv_out import csv_bytes
 
 Record = dict[str, object]
@@ -15,7 +14,7 @@ MEASURES = ("accuracy_last10", "accuracy_best", "accuracy")
 DIGITS = 6
 
 
-def sheets_of(sections: Sequence[Section], paper: Mapping[Pool, Comparison]) -> dict[str, bytes]:
+def csv_files(sections: Sequence[Section], paper: Mapping[Pool, Comparison]) -> dict[str, bytes]:
     finished = [section for section in sections if section.is_finished]
     sheets = {
         "results.csv": [record for section in finished for record in _results(section, paper)],
@@ -68,12 +67,12 @@ def _runs(section: Section) -> Iterator[Record]:
 
 
 def _names(pool: Pool) -> Record:
-    return {key: pool.traits[key] for key in NAMES}
+    return {key: pool.factors[key] for key in NAMES}
 
 
 def _settings(pool: Pool) -> Record:
-    traits = pool.traits.items()
-    return {k: v for k, v in traits if k not in NAMES and (v or k not in MARKS)}
+    factors = pool.factors.items()
+    return {k: v for k, v in factors if k not in NAMES and (v or k not in TIEBREAKERS)}
 
 
 def _csv(records: Sequence[Record]) -> bytes:

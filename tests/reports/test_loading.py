@@ -4,7 +4,7 @@ import pytest
 
 import fedsift
 from fedsift import InputError
-from fedsift.reports.finding import find
+from fedsift.reports.loading import load_results
 from tests.reports.writers import facts, labels, made_run, section_in, write_run, write_sweep
 
 
@@ -15,10 +15,10 @@ def test_runs_are_found_at_any_depth_and_count_once(tmp_path):
     shutil.copytree(first, tmp_path / "copy")
     (tmp_path / "a/loop").symlink_to(tmp_path)
 
-    found = find([tmp_path, first])
+    found = load_results([tmp_path, first])
 
     assert [run.name.removeprefix(tmp_path.name) for run in found.runs] == ["/a/b/one", "/two"]
-    assert found.gaps == []
+    assert found.missing == []
 
 
 def test_a_sweep_gives_its_latest_grid_and_names_what_is_missing(tmp_path):
@@ -28,14 +28,14 @@ def test_a_sweep_gives_its_latest_grid_and_names_what_is_missing(tmp_path):
     (tmp_path / "s/runs/5/metrics.jsonl").write_text("nonsense\n")
     write_run(tmp_path / "s/runs/earlier", made_run(lr=0.5))
 
-    found = find([tmp_path / "s"])
+    found = load_results([tmp_path / "s"])
 
     assert [run.is_finished for run in found.runs] == [True, False, False]
     assert found.runs[0].scene.recipe["partition"] == "iid"
     states = ["unfinished", "failed", "not started", "failed", "unreadable"]
-    assert [gap.state for gap in found.gaps] == states
-    assert found.gaps[1].detail == "1 of 3 rounds. overflow"
-    assert found.gaps[3].detail.endswith("method=mae. no memory")
+    assert [gap.state for gap in found.missing] == states
+    assert found.missing[1].detail == "1 of 3 rounds. overflow"
+    assert found.missing[3].detail.endswith("method=mae. no memory")
 
 
 def test_a_run_that_is_being_extended_is_unfinished_and_its_half_line_is_ignored(tmp_path):
@@ -44,7 +44,7 @@ def test_a_run_that_is_being_extended_is_unfinished_and_its_half_line_is_ignored
     with (run / "metrics.jsonl").open("a") as file:
         file.write('{"round":3,"accu')
 
-    assert find([run]).gaps == [("run", "unfinished", "2 of 5 rounds.")]
+    assert load_results([run]).missing == [("run", "unfinished", "2 of 5 rounds.")]
 
 
 def test_a_scene_is_known_by_its_checksum_and_a_run_outlives_it(small_scene, tmp_path):
@@ -54,11 +54,11 @@ def test_a_scene_is_known_by_its_checksum_and_a_run_outlives_it(small_scene, tmp
         run.config.settings["scene"] = str(place)
         write_run(tmp_path / "runs" / name, run)
 
-    assert find([tmp_path / "runs/a"]).runs[0].scene.rates == [0.2] * 4
-    assert find([tmp_path / "runs/b"]).runs[0].scene is None
+    assert load_results([tmp_path / "runs/a"]).runs[0].scene.rates == [0.2] * 4
+    assert load_results([tmp_path / "runs/b"]).runs[0].scene is None
     place.rename(tmp_path / "moved")
     assert (
-        section_in(tmp_path / "runs", tmp_path / "moved").pools[0].traits["noise"]
+        section_in(tmp_path / "runs", tmp_path / "moved").pools[0].factors["noise"]
         == "global-sym=0.2"
     )
     assert len(set(labels(section_in(tmp_path / "runs")))) == 2
@@ -78,21 +78,21 @@ def test_a_damaged_run_is_refused_if_named_and_listed_if_found(file, content, ca
     (write_run(tmp_path / "bad", made_run()) / file).write_text(content)
 
     with pytest.raises(InputError, match=cause):
-        find([tmp_path / "bad"])
-    (gap,) = find([tmp_path]).gaps
+        load_results([tmp_path / "bad"])
+    (gap,) = load_results([tmp_path]).missing
     assert cause in gap.detail
 
 
 def test_every_path_without_runs_is_named(small_scene, tmp_path):
     with pytest.raises(InputError) as error:
-        find([tmp_path / "typo", tmp_path, small_scene / "scene.json"])
+        load_results([tmp_path / "typo", tmp_path, small_scene / "scene.json"])
 
     for cause in ("typo does not exist", "holds no run", "scene.json is a file"):
         assert cause in str(error.value)
     with pytest.raises(InputError, match="inspect --plot"):
-        find([small_scene])
+        load_results([small_scene])
 
 
 def test_a_run_without_a_round_has_nothing_to_show(tmp_path):
     with pytest.raises(InputError, match="run: unfinished: 0 of 4 rounds"):
-        find([write_run(tmp_path / "run", made_run([], rounds=4))])
+        load_results([write_run(tmp_path / "run", made_run([], rounds=4))])

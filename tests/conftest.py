@@ -59,3 +59,10 @@ def train(small_scene, tmp_path):
         return Path(settings["out"])
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_embedding_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEDSIFT_EMBEDDING_CACHE", str(tmp_path_factory.mktemp("embeddings")))
+        yield

@@ -1,1 +1,1 @@
-"""The ways in which messages travel. Strategies see only Flower's `Grid`."""
+"""The grids that carry messages. Strategies see only Flower's `Grid`."""

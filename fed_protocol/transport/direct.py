@@ -1,7 +1,7 @@
 """What the grids that bypass Flower's queues have in common."""
 
 import itertools
-import time
+import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Self
@@ -9,6 +9,7 @@ from typing import Self
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
+from fed_protocol.transport.exchange import exchange
 from fed_protocol.transport.flower_private import Run, set_message_id
 
 
@@ -59,11 +60,5 @@ class DirectGrid(Grid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> list[Message]:
-        start = time.monotonic()
-        replies: list[Message] = []
-        for message_id in self.push_messages(messages):
-            while not (found := list(self.pull_messages([message_id]))):
-                if timeout is not None and time.monotonic() - start > timeout:
-                    break
-            replies += found
-        return replies
+        pairs = exchange(self, list(messages), math.inf if timeout is None else timeout)
+        return [reply for _, reply in pairs if reply is not None]

@@ -8,6 +8,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Protocol
@@ -66,7 +67,7 @@ class WorkerPool:
     """One process for each of `environments`, each running the ClientApp at `app_path`.
 
     Not `multiprocessing`'s pool: forking is unsafe once torch has run, and spawning runs the
-    user's script again.
+    user's script again. loky avoids both, but its queues slow every step's round trip.
     """
 
     def __init__(self, app_path: str, environments: Sequence[Mapping[str, str]]) -> None:
@@ -124,17 +125,10 @@ class WorkerPool:
 
 def _start(app_path: str, environment: Mapping[str, str]) -> _Worker:
     ours, theirs = Pipe()
+    arguments = app_path, str(theirs.fileno()), str(os.getpid())
     with theirs:
         process = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                __name__,
-                app_path,
-                str(theirs.fileno()),
-                str(os.getpid()),
-            ],
+            [sys.executable, "-P", "-m", __name__, *arguments],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment},
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
@@ -146,12 +140,10 @@ def _start(app_path: str, environment: Mapping[str, str]) -> _Worker:
 def _serve(app_path: str, descriptor: int, parent: int) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     app, pipe = look_up("ClientApp", app_path, {}), Connection(descriptor)
-    try:
+    with suppress(EOFError, OSError):
         while True:
             message, context = pipe.recv()
             pipe.send((answer(app, message, context), context.state))
-    except (EOFError, OSError):
-        pass
 
 
 def _end_with(parent: int) -> None:

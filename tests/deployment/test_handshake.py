@@ -9,7 +9,7 @@ import fedsift
 from client_app import app as client
 from fed_protocol import messages as m
 from fed_protocol.run_format import RunConfig
-from fed_protocol.transport.stream import tokens
+from fed_protocol.transport.stream import grid as stream_grid
 from server_app.clients import attendance
 from tests.deployment.threads import Threads
 from tests.support import metrics, patients, read_csv, write_csv
@@ -17,8 +17,8 @@ from tests.support import metrics, patients, read_csv, write_csv
 
 @pytest.fixture
 def federate(tmp_path, monkeypatch):
-    monkeypatch.setattr(tokens, "POLL_SECONDS", 0.05)
-    monkeypatch.setattr(attendance, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(stream_grid, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(attendance, "LOOK_SECONDS", 0.01)
 
     def site(**tables):
         shards = [

@@ -12,7 +12,7 @@ from flwr.app import ConfigRecord, MetricRecord
 import fedsift
 from fed_protocol import messages as m
 from fed_protocol.transport.stream import client as stream_client
-from fed_protocol.transport.stream import tokens
+from fed_protocol.transport.stream import grid as stream_grid
 from noisy_data.storage.scene import open_scene
 from noisy_data.storage.shard import open_shard
 from server_app.clients import attendance
@@ -26,9 +26,9 @@ INDISCREET = "tests.deployment.plugins:Indiscreet"
 
 @pytest.fixture(autouse=True)
 def brisk(monkeypatch):
-    monkeypatch.setattr(tokens, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(stream_grid, "POLL_SECONDS", 0.05)
     monkeypatch.setattr(stream_client, "GIVE_UP_SECONDS", 2)
-    monkeypatch.setattr(attendance, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(attendance, "LOOK_SECONDS", 0.01)
 
 
 @pytest.fixture
@@ -221,9 +221,9 @@ def test_one_client_joins_late_and_another_is_revoked(site, monkeypatch):
             wait_until(lambda: sorted(boards[0].connected()) == [2, 3, 5])
         return reply
 
-    boards, make = [], tokens.TokenIssuer.__init__
+    boards, make = [], stream_grid.StreamGrid.__init__
     monkeypatch.setattr(
-        tokens.TokenIssuer,
+        stream_grid.StreamGrid,
         "__init__",
         lambda self, flower, board: boards.append(board) or make(self, flower, board),
     )

@@ -37,18 +37,13 @@ class StreamClient:
         threading.Thread(target=self._keep_dialling, daemon=True).start()
         last_id, last_reply = None, list[bytes]()
         while not isinstance(item := self._inbox.get(), str):
-            connection, envelope = item
-            if connection.is_closed or not isinstance(envelope.body, RecordDict):
+            connection, (request_id, message_type, group_id, body) = item
+            if connection.is_closed or not isinstance(body, RecordDict):
                 continue  # if the server still wants it, it asks again on the next connection
-            if envelope.request_id != last_id:  # a repeated request is not worked out twice
-                request = Message(
-                    envelope.body, self._node, envelope.message_type, group_id=envelope.group_id
-                )
-                set_message_id(request, envelope.request_id)
-                last_id, last_reply = (
-                    envelope.request_id,
-                    encode(envelope.request_id, answer(request)),
-                )
+            if request_id != last_id:  # a repeated request is not worked out twice
+                request = Message(body, self._node, message_type, group_id=group_id)
+                set_message_id(request, request_id)
+                last_id, last_reply = request_id, encode(request_id, answer(request))
             connection.send(last_reply)
         return item
 

@@ -1,13 +1,14 @@
 """The server's end of the streams: it admits nodes by token, and matches replies to requests."""
 
-import hmac
 import secrets
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from hmac import compare_digest
 
 import grpc
 from flwr.app import Error, Message
@@ -26,7 +27,7 @@ GOODBYE_SECONDS = 2.0
 @dataclass
 class _Session:
     token: str = field(default_factory=lambda: secrets.token_urlsafe(32))
-    is_admitted: bool = True
+    is_admitted: bool = False
     connection: Connection | None = None  # the latest, open or not
     call: grpc.ServicerContext | None = None
     waiting: dict[str, tuple[Message, list[bytes]]] = field(default_factory=dict)
@@ -46,7 +47,7 @@ class _Session:
 
 class StreamServer:
     def __init__(self, address: str, certificate: bytes, key: bytes) -> None:
-        self._sessions: dict[int, _Session] = {}
+        self._sessions = defaultdict[int, _Session](_Session)
         self._replies: dict[str, Message] = {}
         self._changed = threading.Condition()
         methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
@@ -68,9 +69,8 @@ class StreamServer:
     def admit(self, node: int) -> str:
         """Return the token with which `node`, and no other, may dial during this run."""
         with self._changed:
-            session = self._sessions.setdefault(node, _Session())
-            session.is_admitted = True
-            return session.token
+            self._sessions[node].is_admitted = True
+            return self._sessions[node].token
 
     def revoke(self, node: int) -> None:
         with self._changed:
@@ -93,19 +93,15 @@ class StreamServer:
     def abandon(self, node: int) -> None:
         """Forget what `node` still owes, so that a late reply is dropped."""
         with self._changed:
-            if node in self._sessions:
-                self._sessions[node].waiting.clear()
-            stale = [key for key, r in self._replies.items() if r.metadata.src_node_id == node]
-            for key in stale:
-                del self._replies[key]
+            self._sessions[node].waiting.clear()
+            replies = self._replies.items()
+            self._replies = {k: r for k, r in replies if r.metadata.src_node_id != node}
 
     def send(self, request: Message) -> None:
         request_id = request.metadata.message_id
         parts = encode(request_id, request)
         with self._changed:
-            session = self._sessions.setdefault(
-                request.metadata.dst_node_id, _Session(is_admitted=False)
-            )
+            session = self._sessions[request.metadata.dst_node_id]
             session.waiting[request_id] = request, parts
             session.reply_limit = max(session.reply_limit, max_reply_bytes(request))
             if session.connection and not session.connection.is_closed:
@@ -142,17 +138,16 @@ class StreamServer:
             call.abort(grpc.StatusCode.UNAUTHENTICATED, "This token is not this node's.")
         if not call.add_callback(connection.close):
             connection.close()
-        threading.Thread(
-            target=self._listen, args=(session, connection, frames), daemon=True
-        ).start()
+        arguments = session, connection, frames
+        threading.Thread(target=self._listen, args=arguments, daemon=True).start()
         return connection.outgoing()
 
     def _session_of(self, call: grpc.ServicerContext) -> _Session | None:
         headers = {key: str(value) for key, value in call.invocation_metadata()}
         with suppress(KeyError, ValueError):
-            session = self._sessions[int(headers[framing.NODE_HEADER])]
+            session = self._sessions.get(int(headers[framing.NODE_HEADER]))
             token = headers[framing.TOKEN_HEADER].encode()
-            if hmac.compare_digest(token, session.token.encode()) and session.is_admitted:
+            if session and session.is_admitted and compare_digest(token, session.token.encode()):
                 return session
         return None
 

@@ -2,21 +2,20 @@
 
 import json
 import struct
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 
 HEADER_LENGTH = struct.Struct("<I")
+RECORDS = ArrayRecord, MetricRecord, ConfigRecord
 
 
 class WireError(ValueError):
     """The other end broke the protocol. The text says what it did."""
 
 
-@dataclass(frozen=True)
-class Envelope:
-    """What travels. Who sent it is known from the connection, so no sender can claim another's."""
+class Envelope(NamedTuple):
+    """What is sent. The sender is known from the connection, so none can claim another's name."""
 
     request_id: str
     message_type: str
@@ -28,74 +27,51 @@ def encode(request_id: str, message: Message) -> list[bytes]:
     """Return parts that, joined, are the envelope. The arrays are not copied."""
     blobs: list[bytes] = []
 
-    def plain(value: Any) -> Any:
+    def set_aside(value: Array | bytes) -> object:
         if isinstance(value, Array):
-            return [value.dtype, value.shape, value.stype, plain(value.data)]
-        if isinstance(value, bytes):
-            blobs.append(value)
-            return {"bytes": len(value)}
-        return [plain(item) for item in value] if isinstance(value, list) else value
+            return [value.dtype, value.shape, value.stype, value.data]
+        blobs.append(value)
+        return {"bytes": len(value)}  # the header's only kind of JSON object
 
-    metadata = message.metadata
-    header: dict[str, Any] = {
-        "id": request_id,
-        "type": metadata.message_type,
-        "group": metadata.group_id,
-    }
-    if message.has_error():
-        header["error"] = message.error.code, message.error.reason or ""
-    else:
-        header["records"] = [
-            [key, _kind(record), {name: plain(value) for name, value in record.items()}]
-            for key, record in message.content.items()
-        ]
-    text = json.dumps(header).encode()
+    error = [message.error.code, message.error.reason or ""] if message.has_error() else None
+    content = () if error else message.content.items()
+    records = [[key, _kind(record), list(record.items())] for key, record in content]
+    header = request_id, message.metadata.message_type, message.metadata.group_id, error, records
+    text = json.dumps(header, default=set_aside).encode()
     return [HEADER_LENGTH.pack(len(text)), text, *blobs]
 
 
 def decode(data: memoryview) -> Envelope:
+    rest = data
+
+    def take(count: int) -> bytes:
+        nonlocal rest
+        if not 0 <= count <= len(rest):
+            raise ValueError("cut short")
+        taken, rest = rest[:count], rest[count:]
+        return bytes(taken)
+
     try:
-        return _decode(data)
-    except Exception as error:  # whatever the bytes make the parser raise
-        raise WireError("sent an unreadable message") from error
+        text = take(*HEADER_LENGTH.unpack(take(HEADER_LENGTH.size)))
+        *names, error, records = json.loads(text, object_hook=lambda blob: take(blob["bytes"]))
+        if rest:
+            raise ValueError("bytes are left over")
+        request_id, message_type, group_id = map(str, names)
+        content = RecordDict({key: _record(kind, items) for key, kind, items in records})
+        body = Error(int(error[0]), str(error[1])) if error else content
+    except Exception as cause:  # whatever the bytes make the parser raise
+        raise WireError("sent an unreadable message") from cause
+    return Envelope(request_id, message_type, group_id, body)
 
 
 def _kind(record: object) -> str:
-    if isinstance(record, ArrayRecord):
-        return "arrays"
-    return "metrics" if isinstance(record, MetricRecord) else "config"
+    return next(kind.__name__ for kind in RECORDS if isinstance(record, kind))
 
 
-def _decode(data: memoryview) -> Envelope:
-    position = HEADER_LENGTH.size
-
-    def take(count: int) -> bytes:
-        nonlocal position
-        if not 0 <= count <= len(data) - position:
-            raise ValueError("cut short")
-        position += count
-        return bytes(data[position - count : position])
-
-    def restored(value: Any) -> Any:
-        if isinstance(value, dict):
-            return take(value["bytes"])
-        return [restored(item) for item in value] if isinstance(value, list) else value
-
-    def record(kind: str, items: dict[str, Any]) -> ArrayRecord | MetricRecord | ConfigRecord:
-        values = {name: restored(value) for name, value in items.items()}
-        if kind != "arrays":
-            return MetricRecord(values) if kind == "metrics" else ConfigRecord(values)
-        arrays = ArrayRecord()
-        for name, (dtype, shape, stype, content) in values.items():
-            arrays[name] = Array(dtype, tuple(shape), stype, content)
-        return arrays
-
-    header = json.loads(take(HEADER_LENGTH.unpack_from(data)[0]))
-    body: RecordDict | Error
-    if "error" in header:
-        body = Error(int(header["error"][0]), str(header["error"][1]))
-    else:
-        body = RecordDict({key: record(kind, items) for key, kind, items in header["records"]})
-    if position != len(data):
-        raise ValueError("bytes are left over")
-    return Envelope(str(header["id"]), str(header["type"]), str(header["group"]), body)
+def _record(kind: str, items: Any) -> ArrayRecord | MetricRecord | ConfigRecord:
+    if kind != ArrayRecord.__name__:
+        return (MetricRecord if kind == MetricRecord.__name__ else ConfigRecord)(dict(items))
+    arrays = ArrayRecord()
+    for name, (dtype, shape, stype, content) in items:
+        arrays[name] = Array(dtype, tuple(shape), stype, content)
+    return arrays

@@ -7,7 +7,7 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.pages import blocks, commands, enter
-from tests.support import metrics
+from tests.support import metrics, read_csv
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -36,7 +36,12 @@ def test_running(follow, tmp_path):
 def test_reports(follow, tmp_path):
     follow("reports.md")
 
-    assert list(tmp_path.rglob("*.html"))
+    results = read_csv(tmp_path / "report-files" / "results.csv")
+    assert [(row["strategy"], row["noise"]) for row in results] == [
+        ("weighted-fedavg", "local-sym=0.3,0.5"),
+        ("chunked", "local-sym=0.3,0.5"),
+    ]
+    assert (tmp_path / "scene.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_extending(follow, tmp_path):
@@ -50,6 +55,15 @@ def test_extending(follow, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    def leads_somewhere(file, anchor):
+        target = page.parent / file if file else page
+        return target.exists() and (not anchor or anchor in anchors(target))
 
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+
+    assert [link for link in links if not leads_somewhere(*link)] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}

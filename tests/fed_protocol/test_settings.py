@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 import pytest
@@ -19,10 +20,11 @@ def test_the_help_names_every_strategy():
     assert all(name in Settings.model_fields["strategy"].description for name in STRATEGIES)
 
 
-def test_the_manual_names_every_setting():
+def test_the_manuals_defaults_are_the_real_ones():
     page = (ROOT / "docs" / "settings.md").read_text()
+    stated = {name: text.strip() for name, text in re.findall(r"\n\| `(.+?)` \|(.*?)\|", page)}
 
-    assert [name for name in Settings().model_dump() if f"`{name}`" not in page] == []
+    assert Settings.parse(stated).given() == Settings().model_dump()
 
 
 def test_all_problems_are_listed_with_the_nearest_name():

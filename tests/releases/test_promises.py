@@ -1,8 +1,12 @@
 """What an earlier release offered is still offered, and what it stored still opens."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +14,7 @@ import torch
 from safetensors.torch import load_file
 
 import fedsift
+from fedsift.deployment.flower_private import build_bundle
 from tests.loopback import Loopback
 from tests.releases import program
 from tests.support import metrics, read_csv, wait_until, write_csv
@@ -128,3 +133,18 @@ def test_provisioned_folders_serve_once_clients_pin_the_new_bundle(nginx, stored
         fedsift.run(on=fed, rounds=1, out=tmp_path / "run")
 
     assert metrics(tmp_path / "run")[0]["clients"] == list(shards)
+
+
+def test_a_new_image_folder_holds_the_installed_bundle_and_no_key(tmp_path):
+    """A party in Docker upgrades by taking this folder."""
+    fedsift.provision_init(host="localhost", clients="unused", out=tmp_path / "new")
+    image = tmp_path / "new" / "coordinator" / "image"
+    code = f"import {build_bundle.__module__} as m; print(m.__file__, m.build_bundle().hash_str)"
+    environment = os.environ | {"PYTHONPATH": str(image / "code")}
+
+    said = subprocess.check_output([sys.executable, "-Bc", code], cwd=image, env=environment)
+
+    file, bundle = said.decode().split()
+    assert Path(file).is_relative_to(image)
+    assert bundle == build_bundle().hash_str
+    assert not any(b"PRIVATE KEY-" in f.read_bytes() for f in image.rglob("*") if f.is_file())

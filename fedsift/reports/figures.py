@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from fedsift.reports.loading import SceneFacts
 from fedsift.reports.paper import Comparison
 from fedsift.reports.plotting import COLOURS, INK, Axis, Chart, Line, can_draw, line_charts, wrapped
-from fedsift.reports.pooling import Key, Pool, Section
+from fedsift.reports.pooling import Pool, Section
 from fedsift.reports.robustness import CLEAN, WITH_A_RATIO, drop_ratios, level_of, noise_curves
 
 ROUND, ACCURACY = Axis("Round", is_whole=True), Axis("Accuracy (%)")
@@ -24,6 +24,8 @@ COSTS = {
     "seconds": Axis("Seconds"),
 }
 WIDE = 10  # totals that are this many times apart get a logarithmic axis
+
+# A scene's figure
 MAX_TICKS, MAX_ANNOTATED, LONGEST_NAME = 25, 15, 20
 WIDTH = 10.0
 DARK = 0.65  # from this far up the colour scale, counts are written in white
@@ -101,7 +103,7 @@ def by_noise(section: Section) -> Iterator[Chart]:
 
 
 def realised_noise(scenes: Sequence[SceneFacts]) -> Iterator[Chart]:
-    alike = defaultdict[Key, list[tuple[float, SceneFacts]]](list)
+    alike = defaultdict[tuple[str, str, str], list[tuple[float, SceneFacts]]](list)
     for scene in scenes:
         level = level_of(str(scene.recipe.get("noise")))
         if level and level.kind != CLEAN and scene.wrong_shares:

@@ -24,6 +24,7 @@ from fedsift_base.manifest import Manifest
 from noisy_data.inspection import Inspection
 
 log = logging.getLogger("fedsift")
+
 MAX_SCENES = 20  # the benchmark's basic settings
 MAX_NOTES = 12
 PIXELS_AN_INCH = 96

@@ -39,15 +39,17 @@ STYLE = {
     "text.parse_math": False,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
+
 MAX_CROSSED = 6  # lines in a panel that mixes scenes; otherwise, one for each colour
 FEW_LINES, FEW_PANELS, MAX_COLUMNS = 4, 12, 4
-Numbers = Sequence[float]
 MARKERS = "os^DvPX*"
 DASHES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)))
 DOTTED = (0, (1, 3))
 MAX_PANELS, MAX_MARKERS = 16, 8
 WIDTHS = {1: 6.0, 2: 10.0, 3: 12.0, 4: 12.0}  # inches, by the number of columns
-LINE_INCHES, KEY_INCHES = 0.2, 0.9  # a line of text; a legend's sample line and missing
+LINE_INCHES, KEY_INCHES = 0.2, 0.9  # a line of text; a legend's sample line and gaps
+
+Numbers = Sequence[float]
 
 
 class Chart(NamedTuple):

@@ -32,12 +32,12 @@ INCIDENTAL = {*MOVABLE, "out", "force", "seed", "threads"} - {"rounds"}
 RECIPE = {"samples": "all", "holdout": "0", "split-on": "clean"}
 # Factors that only tell runs apart, and are not worth showing where all runs share them.
 TIEBREAKERS = ("noise-table", "data", "test-set", "repeat", "first-planned")
-DEFAULTS = (
-    {key: str(value) for key, value in SETTINGS.items()} | RECIPE | dict.fromkeys(TIEBREAKERS, "")
-)
+NO_TIEBREAKERS = dict.fromkeys(TIEBREAKERS, "")
+DEFAULTS = {key: str(value) for key, value in SETTINGS.items()} | RECIPE | NO_TIEBREAKERS
 OWN_DATA = (IMAGES, TABLE)  # the seed may draw its test set, so only its outline identifies it
 STEP_STRATEGIES = ("chunked", "semi-centralized")
 WITHOUT_BATCH_NORM = ("cnn", "mlp", "vgg16")
+
 SCENE, TRAINING = ("noise", "partition"), ("strategy", "method", "settings")
 FACETS = (*SCENE, *TRAINING)
 ORDERS = {
@@ -54,7 +54,7 @@ NATURAL_ORDER = natsort_keygen(alg=ns.FLOAT)
 
 def _factors_of(runs: Sequence[Run]) -> list[Factors]:
     """An option's key is its owner and its name, as in `gce q`."""
-    every = [dict.fromkeys(TIEBREAKERS, "") | _of_scene(run) | _of_training(run) for run in runs]
+    every = [NO_TIEBREAKERS | _of_scene(run) | _of_training(run) for run in runs]
     _mark_other_sources(runs, every)
     seen = Counter[object]()
     for run, factors in zip(runs, every, strict=True):

@@ -10,6 +10,8 @@ from fedsift.reports.paper import TITLE, Comparison
 from fedsift.reports.pooling import SCENE, TRAINING, Estimate, Key, Pool, Section
 
 MAX_PARTITIONS, MAX_SCENES = 4, 3  # side by side
+
+# LaTeX
 ROWS_A_PAGE = 40
 ESCAPES = {
     **{special: f"\\{special}" for special in "&%$#_{}"},

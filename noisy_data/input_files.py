@@ -16,16 +16,16 @@ def reading(what: Path | str, fix: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # a damaged file can fail anywhere in zlib, XML or their readers
-        cause = getattr(error, "strerror", None) or error
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(".:")
+        what = getattr(error, "filename", None) or what  # it may be one file in a folder
         raise InputError(f"Cannot read {what}: {cause}. {fix}") from error
 
 
 def read_file(path: Path, limit: int, fix: str) -> bytes:
     """The content of a file or pipe of at most `limit` bytes."""
     with reading(path, fix), path.open("rb") as file:
-        # A pipe has no size, so the read is bounded too.
-        size = path.stat().st_size
-        if size <= limit and len(content := file.read((size or limit) + 1)) <= limit:
+        size = path.stat().st_size or limit  # a pipe has none
+        if size <= limit and len(content := file.read(size + 1)) <= limit:
             return content
     raise InputError(f"{path} is over the limit of {limit // 2**20:,} MiB for such a file. {fix}")
 

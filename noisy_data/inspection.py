@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from fedsift_base.errors import InputError
 from noisy_data.schema.task import Ints
@@ -13,19 +13,15 @@ from noisy_data.storage.shard import Shard, ShardManifest, open_shard
 from noisy_data.synthesis.truth import read_true_labels
 
 
-class ClientFacts(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class ClientFacts(BaseModel, frozen=True):
     name: str
     size: int
     class_counts: list[int]  # of the given labels
     flipped: int | None  # None without the truth
 
 
-class Inspection(BaseModel):
+class Inspection(BaseModel, frozen=True):
     """The facts that `fedsift inspect --json` prints."""
-
-    model_config = ConfigDict(frozen=True)
 
     dataset: str
     classes: list[str]

@@ -36,7 +36,23 @@ class Results(dict[tuple[str, str], Summary]):
 
 
 def demo(out: str | Path | None = None, *, force: bool = False) -> Results:
-    """Keep the scene, the runs and a report in `out`, or else in a new folder in `runs/`."""
+    """Train several strategies and methods on skewed, noisy digits, and write a report.
+
+    Nothing is downloaded.
+
+    Args:
+        out: The folder for the scene, the runs and the report. By default a new one in `runs/`.
+        force: Replace an earlier demo at `out`.
+
+    Returns:
+        Each run's summary by (strategy, method), with the report's path as `report`.
+
+    Example:
+        >>> results = fedsift.demo("demo")
+        >>> summary = results["chunked", "sift"]
+        >>> results.report.name
+        'report.html'
+    """
     if out is None:
         folder = _new_folder()
     else:

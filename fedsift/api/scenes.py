@@ -42,9 +42,41 @@ def build(
     decimal: str | None = None,
     skip_bad: bool = False,
 ) -> Path:
-    """Split a data set among clients, corrupt its labels, and return the scene's folder.
+    """Split a data set among clients and corrupt its labels, to give a scene.
 
-    `dataset` is a name, or a path to what `import_data` reads. There are 10 clients by default.
+    The scene appears whole or not at all, and the same arguments give the same bytes.
+
+    Args:
+        dataset: A name such as `mnist` or `cifar10n`, or a path to what `import_data` reads. Your
+            own labels count as the truth.
+        out: The folder to write. It gets a shard for each client, `test/` and `truth/`.
+        source: A named data set's files, instead of a download.
+        clients: How many shards; 10 by default. A partition by column decides for itself.
+        partition: `iid`, `noniid-quantity=0.1`, `noniid-labeldir=0.1`, `noniid-#label=3`, or
+            `column=NAME` for a client for each value in that column.
+        noise: `clean`, `real`, or a kind with its rates, such as `global-sym=0.4`,
+            `local-asym=0.3,0.5` or `matrix=FILE`. docs/scenes.md lists them.
+        split_on: Whether the partition sees the `clean` labels or the `corrupted` ones.
+        samples: Use a random subset of this many training samples.
+        holdout: The share of each shard to set aside, for a deployment to score on.
+        seed: Fixes every draw.
+        force: Replace a scene at `out`. A folder that holds anything else is never replaced.
+        test: Your own test data, read to the training data's image shape or columns.
+        test_labels: The table that labels the test images.
+        test_share: Without `test`, the share of your data to test on; 0.2 by default.
+        labels, label_column, classes, id_column, ignore, categorical, image_size, channels, sheet,
+            encoding, decimal, skip_bad: How to read your own files, as in `import_data`.
+
+    Returns:
+        `out`, as a path.
+
+    Raises:
+        InputError: An argument or a file is wrong, or another command has written `out`.
+
+    Example:
+        >>> scene = fedsift.build("digits", out="scene", clients=4, noise="global-sym=0.4")
+        >>> len(fedsift.inspect(scene).clients)
+        4
     """
     options = ReadOptions.of(locals())
     testing = TestSource(_path(test), _path(test_labels), test_share)
@@ -68,7 +100,25 @@ def build(
 
 
 def inspect(folder: str | Path) -> Inspection:
-    """Check a scene or a shard against its checksums, and say what it holds."""
+    """Check a scene or a shard against its checksums, and say what it holds.
+
+    Args:
+        folder: What `build` or `import_data` wrote.
+
+    Returns:
+        The `dataset`, its `classes`, the `checksum`, and `clients`, of which a shard has one. Each
+        client has a `name`, a `size`, `class_counts` with an entry for each class, and the number
+        of labels `flipped`, which is None without the truth. A scene also has its `test_size`,
+        `recipe` and `notes`.
+
+    Raises:
+        InputError: The folder is neither, or a file in it was changed.
+
+    Example:
+        >>> scene = fedsift.build("digits", out="noisy", clients=1, noise="global-sym=0.5")
+        >>> [(client.size, client.flipped) for client in fedsift.inspect(scene).clients]
+        [(1433, 716)]
+    """
     return inspect_folder(Path(folder))
 
 

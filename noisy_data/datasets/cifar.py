@@ -10,17 +10,20 @@ import numpy as np
 
 from fedsift_base.errors import InputError, suggest
 from noisy_data.csv_in import decode
-from noisy_data.datasets.download import download
 from noisy_data.datasets.pickles import read_pickle
-from noisy_data.datasets.source_files import REFETCH, SourceFiles, checked_labels, open_source
+from noisy_data.datasets.source_files import (
+    REFETCH,
+    SourceFiles,
+    checked_labels,
+    download,
+    open_source,
+)
 from noisy_data.schema.task import Images, Ints, Task
 from noisy_data.synthesis.dataset import Dataset
-from noisy_data.synthesis.tables import Table, parse_csv
+from noisy_data.synthesis.transitions import Table, parse_csv
 
 SHAPE = (32, 32, 3)
-
 ORIGIN = "the CIFAR-N authors' repository, github.com/UCSC-REAL/cifar-10-100n"
-
 JPEG_INDEX = "train.csv"
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
@@ -92,7 +95,7 @@ def _read_cifar(edition: Edition, files: SourceFiles, name: str) -> Dataset:
 def _read_classes(edition: Edition, files: SourceFiles) -> tuple[str, ...]:
     file = edition.markers[0]
     path = files.location / file
-    names = read_pickle(files.read(file), path).get(f"{edition.key_prefix}label_names")
+    names = read_pickle(files, file).get(f"{edition.key_prefix}label_names")
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         names = []
     if not len(set(names)) == len(names) == edition.num_classes:
@@ -101,8 +104,7 @@ def _read_classes(edition: Edition, files: SourceFiles) -> tuple[str, ...]:
 
 
 def _read_batch(edition: Edition, files: SourceFiles, file: str) -> tuple[Images, Ints]:
-    path = files.location / file
-    batch = read_pickle(files.read(file), path)
+    path, batch = files.location / file, read_pickle(files, file)
     rows = batch.get("data")
     if not isinstance(rows, np.ndarray) or rows.dtype != np.uint8 or rows.shape[1:] != (3072,):
         raise InputError(f"{path} has no images of 32 x 32 x 3 bytes. {REFETCH}")
@@ -138,9 +140,7 @@ def load_cifar_n(edition: Edition, source: Path | None) -> Dataset:
             return replace(data, real_labels=_read_label_file(place, file, keys, data))
     if files.has(JPEG_INDEX):
         index = _read_index(files)
-        present = [label_set for label_set in keys if label_set in index.rows[0].cells]
-        if present:
-            sets = {label_set: _label_column(index, label_set) for label_set in present}
+        if sets := {key: _label_column(index, key) for key in keys if key in index.rows[0].cells}:
             return replace(data, real_labels=sets)
     raise InputError(f"{name} needs {file} in or beside {files.location}. Fetch it from {ORIGIN}.")
 
@@ -148,8 +148,7 @@ def load_cifar_n(edition: Edition, source: Path | None) -> Dataset:
 def _read_label_file(
     files: SourceFiles, file: str, keys: dict[str, str], data: Dataset
 ) -> dict[str, Ints]:
-    path = files.location / file
-    stored = read_pickle(files.read(file), path)
+    path, stored = files.location / file, read_pickle(files, file)
 
     def labels(key: str) -> Ints:
         allowed = range(len(data.task.classes))

@@ -1,14 +1,14 @@
 """Clothing1M: shop photos, labelled from the text around them. Only its test set is clean."""
 
-import io
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from fedsift_base.errors import InputError
 from noisy_data.datasets.source_files import REFETCH, SourceFiles, open_source
-from noisy_data.input_files import read_file, reading
+from noisy_data.input_files import reading
 from noisy_data.lazy_images import DiskImages
 from noisy_data.schema.task import Ints, Task
 from noisy_data.synthesis.dataset import Dataset
@@ -81,11 +81,10 @@ def _read_labels(path: Path, num_classes: int) -> dict[str, int]:
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield the lines that hold anything, with their numbers."""
-    content = read_file(path, MAX_LIST_BYTES, REFETCH)
-    with reading(path, REFETCH):
-        lines = enumerate(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig"), start=1)
-        filled = ((number, line.strip()) for number, line in lines if line.strip())
-        if (first := next(filled, None)) is None:
+    with reading(path, REFETCH), path.open(encoding="utf-8-sig") as file:
+        if path.stat().st_size > MAX_LIST_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_LIST_BYTES >> 20} MiB. {REFETCH}")
+        lines = ((number, line.strip()) for number, line in enumerate(file, 1) if line.strip())
+        if not (first := next(lines, None)):
             raise InputError(f"{path} is empty. {REFETCH}")
-        yield first
-        yield from filled
+        yield from chain([first], lines)

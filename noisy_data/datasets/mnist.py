@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.download import download
-from noisy_data.datasets.source_files import MAX_SOURCE_BYTES, REFETCH, checked_labels
+from noisy_data.datasets.source_files import MAX_SOURCE_BYTES, REFETCH, checked_labels, download
 from noisy_data.input_files import reading
 from noisy_data.schema.task import Images, Ints, Task
 from noisy_data.synthesis.dataset import Dataset

@@ -8,14 +8,13 @@ import io
 import pickle
 import re
 import zipfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.source_files import MAX_SOURCE_BYTES, REFETCH
+from noisy_data.datasets.source_files import MAX_SOURCE_BYTES, REFETCH, SourceFiles
 from noisy_data.input_files import reading
 
 OLD_TORCH_PREAMBLES = 3  # magic number, version and platform, each a pickle
@@ -61,8 +60,9 @@ class _DataUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it names {module}.{name}, which is not allowed")
 
 
-def read_pickle(content: bytes, path: Path) -> dict[str, Any]:
+def read_pickle(files: SourceFiles, name: str) -> dict[str, Any]:
     """Read a dict that `pickle.dump` or `torch.save` wrote."""
+    path, content = files.location / name, files.read(name)
     with reading(path, "Fetch the official file."):
         stream = io.BytesIO(_unzipped(content) if content.startswith(b"PK") else content)
         value = _DataUnpickler(stream, encoding="latin1").load()

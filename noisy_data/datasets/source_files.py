@@ -1,17 +1,20 @@
-"""A published data set's files, from a folder or a tar archive. Nothing is unpacked to disk."""
+"""A published data set's files: downloaded, in a folder, or in a tar archive read in memory."""
 
 import io
-import lzma
+import os
 import posixpath
+import sys
 import tarfile
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
 
 from fedsift_base.errors import InputError
+from fedsift_base.timeouts import giving_up_on_silence
 from noisy_data.importing.images.decoding import central_square, opened_image
 from noisy_data.input_files import read_file, reading
 from noisy_data.lazy_images import DiskImages, UnreadableImageError
@@ -20,6 +23,9 @@ from noisy_data.schema.task import Images, Ints
 MAX_SOURCE_BYTES = 2 * 2**30
 MAX_MEMBERS = 500_000
 REFETCH = "Fetch the file again."
+
+Remote = tuple[list[str], str, str]
+"""A file's addresses, its name and its MD5."""
 
 
 @dataclass(frozen=True)
@@ -77,31 +83,22 @@ def open_source(source: Path, markers: Sequence[str], usual_names: Sequence[str]
 
 def _read_archive(path: Path, markers: Sequence[str]) -> SourceFiles:
     members, size = {}, 0
-    try:
-        with tarfile.open(path) as archive:
-            for count, member in enumerate(archive):
-                size += member.size
-                if size > MAX_SOURCE_BYTES or count >= MAX_MEMBERS:
-                    raise InputError(
-                        f"{path} is over the limit of {MAX_SOURCE_BYTES // 2**30} GiB or "
-                        f"{MAX_MEMBERS:,} files for one source file. Check --source."
-                    )
-                if member.isfile() and (file := archive.extractfile(member)):
-                    members[posixpath.normpath(member.name)] = file.read()
-            if archive.fileobj:
-                archive.fileobj.read(2**20)  # the compressor's checksum follows the padding
-    except (OSError, EOFError, tarfile.TarError, zlib.error, lzma.LZMAError) as error:
-        cause = str(error).splitlines()[0].rstrip(":")
-        raise InputError(
-            f"{path} is not a whole tar archive ({cause}). Fetch it again, or give the unpacked "
-            "folder as --source."
-        ) from error
+    fix = "Fetch it again, or give the unpacked folder as --source."
+    with reading(f"{path} as a whole tar archive", fix), tarfile.open(path) as archive:
+        for count, member in enumerate(archive):
+            size += member.size
+            if size > MAX_SOURCE_BYTES or count >= MAX_MEMBERS:
+                limits = f"{MAX_SOURCE_BYTES // 2**30} GiB or {MAX_MEMBERS:,} files"
+                raise InputError(f"{path} is over the limit of {limits}. Check --source.")
+            if member.isfile() and (file := archive.extractfile(member)):
+                members[posixpath.normpath(member.name)] = file.read()
+        if archive.fileobj:
+            archive.fileobj.read(2**20)  # the compressor's checksum follows the padding
     marked = [name for name in members if posixpath.basename(name) in markers]
     root = posixpath.dirname(min(marked, key=len, default=""))
     prefix = f"{root}/" if root else ""
-    return SourceFiles(
-        path, {n[len(prefix) :]: c for n, c in members.items() if n.startswith(prefix)}
-    )
+    inside = {n.removeprefix(prefix): c for n, c in members.items() if n.startswith(prefix)}
+    return SourceFiles(path, inside)
 
 
 def checked_labels(values: object, samples: int, allowed: range, path: Path) -> Ints:
@@ -119,3 +116,25 @@ def checked_labels(values: object, samples: int, allowed: range, path: Path) -> 
             f"{allowed[-1]} exist. {REFETCH}"
         )
     return labels.astype(np.int64)
+
+
+def download(dataset: str, files: Iterable[Remote]) -> Path:
+    """Return a cache folder that holds `files`. A damaged copy is fetched again."""
+    from torchvision.datasets.utils import download_url  # slow to import
+
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedsift" / dataset
+    for urls, name, md5 in files:
+        causes = []
+        for url in urls:
+            try:
+                with redirect_stdout(sys.stderr), giving_up_on_silence():
+                    download_url(url, cache, name, md5)
+                break
+            except (OSError, RuntimeError, HTTPException) as error:
+                causes.append(f"{url}: {str(error).strip()}")
+        else:
+            raise InputError(
+                f"Could not download {dataset}'s {name} into {cache}. Fetch its files elsewhere "
+                f"and pass their folder as --source. The cause: {'; '.join(causes)}"
+            )
+    return cache

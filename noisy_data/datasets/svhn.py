@@ -6,8 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.download import download
-from noisy_data.datasets.source_files import REFETCH, SourceFiles, checked_labels, open_source
+from noisy_data.datasets.source_files import (
+    REFETCH,
+    SourceFiles,
+    checked_labels,
+    download,
+    open_source,
+)
 from noisy_data.input_files import reading
 from noisy_data.schema.task import Images, Ints, Task
 from noisy_data.synthesis.dataset import Dataset

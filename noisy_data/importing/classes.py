@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fedsift_base.errors import InputError, suggest
@@ -12,7 +13,7 @@ from noisy_data.importing.listing import Faults, Listing, quoted, some
 from noisy_data.importing.tabular.sheet import ZIP_MARK, Row, collect, read_bytes
 from noisy_data.importing.tabular.xlsx import ERROR_CELL, describe_error, workbook_rows
 from noisy_data.schema.names import name_key, tidy
-from noisy_data.schema.task import Ints
+from noisy_data.storage.shard import Part
 from noisy_data.vocabulary import distinct_names, positions_in
 
 MAX_CLASSES = 10_000
@@ -26,13 +27,13 @@ def read_classes(path: Path, encoding: str | None) -> tuple[str, ...]:
     content = read_bytes(path)
     if content.startswith(ZIP_MARK):
         with workbook_rows(path, None, lambda row: False) as raw:
-            rows, _ = collect(path, raw)
+            rows, *_ = collect(path, raw)
     else:
         text = decode(path, content, encoding)
         if path.suffix.lower() in (".csv", ".tsv") or len(text.strip().splitlines()) == 1:
-            rows, _ = collect(path, split_rows(path.with_suffix(".csv"), text)[1])
+            rows, *_ = collect(path, split_rows(path.with_suffix(".csv"), text)[1])
         else:
-            rows, _ = collect(path, ([line] for line in text.splitlines()))
+            rows, *_ = collect(path, ([line] for line in text.splitlines()))
     names = [tidy(name) for name in _one_list(path, rows) if tidy(name)]
     if not 1 <= len(names) <= MAX_CLASSES:
         raise InputError(f"{path} names {len(names):,} classes. List from 1 to {MAX_CLASSES:,}.")
@@ -47,8 +48,7 @@ def _one_list(path: Path, rows: list[Row]) -> list[str]:
     if len(filled) > 1 and any(len(row) > 1 for row in filled):
         raise InputError(f"{path} has several columns. For --classes, keep only the names.")
     names = [name for row in filled for name in row]
-    heading = next((n for n, name in enumerate(names[:1]) if name_key(name) in HEADINGS), -1)
-    return names[heading + 1 :]
+    return names[1:] if names and name_key(names[0]) in HEADINGS else names
 
 
 def label_fault(label: str, is_known: bool, classes: Sequence[str]) -> str | None:
@@ -113,8 +113,9 @@ def mention_look_alikes(classes: Sequence[str]) -> None:
             log.warning("%s look alike, and are kept as different classes.", some(names))
 
 
-def relabelled(labels: Ints, old: Sequence[str], new: Sequence[str]) -> Ints:
-    positions = positions_in(new, old)[labels]
-    if lost := sorted({old[label] for label in labels[positions < 0]}):
+def relabelled(part: Part, old: Sequence[str], new: Sequence[str]) -> Part:
+    """The part with its labels as positions in the `new` class list."""
+    positions = positions_in(new, old)[part.labels]
+    if lost := sorted({old[label] for label in part.labels[positions < 0]}):
         raise InputError(f"--classes lacks {some(lost)}, which some samples have. Add that.")
-    return positions
+    return replace(part, labels=positions)

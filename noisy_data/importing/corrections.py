@@ -23,7 +23,6 @@ from noisy_data.vocabulary import distinct_names, positions_in
 
 INDEX = re.compile(r"[0-9]{1,9}|[1-9][0-9]{0,2}([,.' ][0-9]{3}){1,2}")
 NEW_CLASS_ADVICE = "To add a class, list all of them in --classes."
-
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 TIME_WORDS = ("t", "am", "pm")
 TOKEN = re.compile(r"[0-9]{1,4}|[a-z]+|[^\s./:,-]")
@@ -69,7 +68,7 @@ class Corrections:
         given = {indices[row]: name for row in rows if (name := meant[self._labels[row]])}
         added = set(given.values()).difference(task.classes)
         classes = distinct_names([*task.classes, *added]) if added else task.classes
-        before = relabelled(part.labels, task.classes, classes)
+        before = relabelled(part, task.classes, classes).labels
         labels = before.copy()
         labels[list(given)] = positions_in(classes, list(given.values()))
         self._report(int(np.sum(labels != before)))

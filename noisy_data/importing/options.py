@@ -13,8 +13,10 @@ MAX_SIDE = 2048
 CHANNELS = {"grey": 1, "gray": 1, "rgb": 3}
 IMAGE_SIZE = re.compile(r"(\d{1,9})(?:\s*[x\u00d7]\s*(\d{1,9}))?", re.IGNORECASE)
 
-TABLE_FLAGS = ("label_column", "id_column", "sheet", "encoding", "decimal")
-IMAGE_FLAGS = ("image_size", "channels")
+COMMON_FLAGS = ("classes", "skip_bad")
+ARRAY_FLAGS = (*COMMON_FLAGS, "label_column", "id_column")
+TABLE_FLAGS = (*ARRAY_FLAGS, "sheet", "encoding", "decimal")
+IMAGE_FLAGS = (*COMMON_FLAGS, "image_size", "channels")
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,8 @@ class ReadOptions:
         for name in ("labels", "classes"):
             flags[name] = None if flags[name] is None else Path(flags[name])
         for name in ("ignore", "categorical"):
-            flags[name] = (
-                (flags[name],) if isinstance(flags[name], str) else tuple(flags[name] or ())
-            )
+            columns = flags[name]
+            flags[name] = (columns,) if isinstance(columns, str) else tuple(columns or ())
         return cls(**flags)
 
     def __post_init__(self) -> None:

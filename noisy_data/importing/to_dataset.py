@@ -86,8 +86,6 @@ def _joined(train: Labelled, test: Labelled) -> tuple[Task, Part, Part]:
         raise InputError("The test data has none of the training data's classes. Check --test.")
     classes = distinct_names([*own, *new]) if new else own
     inputs = train.task.input_type.recoded(test.part.inputs, test.task)
-    return (
-        train.task.model_copy(update={"classes": classes}),
-        replace(train.part, labels=relabelled(train.part.labels, own, classes)),
-        replace(test.part, inputs=inputs, labels=relabelled(test.part.labels, theirs, classes)),
-    )
+    task = train.task.model_copy(update={"classes": classes})
+    tested = relabelled(replace(test.part, inputs=inputs), theirs, classes)
+    return task, relabelled(train.part, own, classes), tested

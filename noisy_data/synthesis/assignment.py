@@ -47,8 +47,7 @@ def assign(recipe: Recipe, data: Dataset) -> Assignment:
     else:
         parts, notes = split(recipe.partition, given, num_classes, recipe.clients, rng)
     if noise.is_per_client:
-        corrupt = flipper.locally if noise.family == "local" else flipper.at_some_clients
-        given, rates, noise_notes = corrupt(noise, labels, parts)
+        given, rates, noise_notes = flipper.per_client(noise, labels, parts)
         notes += noise_notes
     else:
         if split_on == "clean":

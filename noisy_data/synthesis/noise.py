@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fedsift_base.errors import InputError, suggest
 from noisy_data.schema.task import Ints
-from noisy_data.synthesis.tables import Table, read_table
+from noisy_data.synthesis.transitions import Table, read_table
 
 FORMS = {
     "clean": "clean",
@@ -73,10 +73,6 @@ class Noise:
     def is_per_client(self) -> bool:
         return self.family in ("local", "share")
 
-    @property
-    def is_symmetric(self) -> bool:
-        return self.kind.endswith("-sym")
-
     def __str__(self) -> str:
         name = self.table.path.name if self.table else self.label_set
         argument = ",".join(filter(None, [name, *map(str, self.numbers)]))
@@ -94,44 +90,36 @@ class Flipper:
 
     def globally(self, noise: Noise, labels: Ints) -> Ints:
         """One rate over the whole data set."""
-        chosen = self._choose(len(labels), noise.numbers[0])
-        return self._flip(labels, chosen, np.arange(self.num_classes), noise.is_symmetric)
+        return self._flip(noise, labels, noise.numbers[0], np.arange(self.num_classes))
 
-    def locally(
+    def per_client(
         self, noise: Noise, labels: Ints, parts: list[Ints]
     ) -> tuple[Ints, list[float], list[str]]:
-        """Each client has its own rate, within its own classes. Return labels, rates and notes."""
-        lowest, highest = noise.numbers
-        rates: list[float] = self.rng.uniform(lowest, highest, len(parts)).tolist()
-        given = labels.copy()
-        untouched = []
-        for client, part in enumerate(parts):
-            chosen = self._choose(len(part), rates[client])
-            classes = np.unique(labels[part])
-            if len(classes) > 1:
-                given[part] = self._flip(labels[part], chosen, classes, noise.is_symmetric)
-            else:
+        """Each noisy client has its own rate. Return labels, rates and notes.
+
+        Under local noise all clients are noisy, and labels flip within a client's own classes.
+        """
+        is_local, notes = noise.family == "local", []
+        noisy = np.arange(len(parts))
+        if not is_local:
+            share = noise.numbers[0]
+            noisy = np.sort(self.rng.permutation(noisy)[: int(round(share * len(parts), 6) + 0.5)])
+            if share and not len(noisy):
+                asked = f"A share of {share} of {len(parts)} client(s)"
+                notes.append(f"{asked} rounds to none, so all are clean.")
+        rates = np.zeros(len(parts))
+        rates[noisy] = self.rng.uniform(noise.numbers[-2], noise.numbers[-1], len(noisy))
+        given, untouched = labels.copy(), []
+        for client in noisy:
+            own = labels[parts[client]]
+            classes = np.unique(own) if is_local else np.arange(self.num_classes)
+            given[parts[client]] = self._flip(noise, own, rates[client], classes)
+            if len(classes) == 1:
                 rates[client] = 0.0
                 untouched.append(f"client-{client}")
-        note = f"These clients hold one class, so they keep their labels: {', '.join(untouched)}."
-        return given, rates, [note] if untouched else []
-
-    def at_some_clients(
-        self, noise: Noise, labels: Ints, parts: list[Ints]
-    ) -> tuple[Ints, list[float], list[str]]:
-        """Some clients have a rate of their own, over all classes, and the others none."""
-        share, lowest, highest = noise.numbers
-        count = int(round(share * len(parts), 6) + 0.5)
-        noisy = np.sort(self.rng.permutation(len(parts))[:count])
-        rates = np.zeros(len(parts))
-        rates[noisy] = self.rng.uniform(lowest, highest, count)
-        given, classes = labels.copy(), np.arange(self.num_classes)
-        for client in noisy:
-            part = parts[client]
-            chosen = self._choose(len(part), rates[client])
-            given[part] = self._flip(labels[part], chosen, classes, noise.is_symmetric)
-        note = f"A share of {share} of {len(parts)} client(s) rounds to none, so all are clean."
-        return given, rates.tolist(), [note] if share and not count else []
+        if names := ", ".join(untouched):
+            notes.append(f"These clients hold one class, so they keep their labels: {names}.")
+        return given, rates.tolist(), notes
 
     def by_map(self, targets: Ints, rate: float, labels: Ints) -> Ints:
         """The rate applies to the samples of those classes that `targets` moves."""
@@ -157,10 +145,11 @@ class Flipper:
         self.picker.shuffle(positions)
         return np.sort(np.array(positions[: int(rate * size)], dtype=np.int64))
 
-    def _flip(self, labels: Ints, chosen: Ints, classes: Ints, symmetric: bool) -> Ints:
+    def _flip(self, noise: Noise, labels: Ints, rate: float, classes: Ints) -> Ints:
+        chosen = self._choose(len(labels), rate)  # even for one class, so that the stream runs on
         rank = np.searchsorted(classes, labels[chosen])
         flipped = labels.copy()
-        if symmetric:
+        if noise.kind.endswith("-sym") and len(classes) > 1:
             other = self.rng.randint(len(classes) - 1, size=len(chosen))
             flipped[chosen] = classes[other + (other >= rank)]
         else:

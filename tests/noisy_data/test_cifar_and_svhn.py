@@ -100,7 +100,7 @@ def test_a_damaged_archive_is_refused(damage, tmp_path):
     content[-1000] ^= 1
     archive.write_bytes({"cut short": content[:-5000], "bit changed": content}.get(damage, b"no"))
 
-    with pytest.raises(InputError, match="not a whole tar archive"):
+    with pytest.raises(InputError, match="as a whole tar archive"):
         load_dataset("cifar10", archive)
 
 

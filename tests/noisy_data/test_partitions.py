@@ -36,7 +36,7 @@ def cases(draw):
 
 @pytest.mark.parametrize("kind", partitions.FORMS)
 @given(case=cases(), data=st.data())
-def test_each_sample_is_dealt_at_most_once_and_drops_are_reported(kind, case, data):
+def test_each_sample_is_assigned_at_most_once_and_drops_are_reported(kind, case, data):
     labels, classes, clients, _ = case
     value = data.draw(st.integers(1, classes) if kind == "noniid-#label" else ALPHAS)
     partition = kind if kind == "iid" else f"{kind}={value}"

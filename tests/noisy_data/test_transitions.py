@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fedsift_base.errors import InputError
 from noisy_data.inspection import inspect_folder
-from noisy_data.synthesis import tables
+from noisy_data.synthesis import transitions
 from noisy_data.synthesis.assignment import assign
 from noisy_data.synthesis.build import Recipe, write_scene
 from noisy_data.synthesis.noise import Flipper
@@ -122,7 +122,7 @@ def test_a_faulty_table_is_refused_with_its_place(confusion, noise, text, messag
 
 
 def test_a_table_past_the_size_limit_is_refused(confusion, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 6)
+    monkeypatch.setattr(transitions, "MAX_TABLE_BYTES", 6)
 
     with pytest.raises(InputError, match="over the limit"):
         confusion("map=FILE,1", "cat,dog")

@@ -14,7 +14,7 @@ from fedsift_base.events import log
 from noisy_data.importing.images.decoding import MAX_PIXELS, TOO_LARGE, fit
 from noisy_data.importing.images.loading import Target, load_images
 from noisy_data.importing.listing import Faults, Listing, Loaded, quoted, some
-from noisy_data.importing.options import IMAGE_FLAGS, ReadOptions
+from noisy_data.importing.options import ARRAY_FLAGS, IMAGE_FLAGS, ReadOptions
 from noisy_data.importing.tabular.features import LARGEST
 from noisy_data.importing.tabular.sheet import MAX_CELLS, MAX_COLUMNS
 from noisy_data.input_files import reading, reading_zip
@@ -31,7 +31,6 @@ ID_KEYS = ("ids", "id", "names", "files", "filenames")
 CLASS_KEYS = ("classes", "class_names", "target_names")
 COLUMN_KEYS = ("columns", "feature_names")
 TRAIN, TEST = "train", "test"
-
 CHANNEL_COUNTS = (1, 3, 4)
 
 
@@ -45,9 +44,7 @@ class Arrays:
 
     @property
     def has_test_part(self) -> bool:
-        return any(
-            f"{key}_{TEST}" in self._keys or f"{TEST}_{key}" in self._keys for key in INPUT_KEYS
-        )
+        return any({f"{key}_{TEST}", f"{TEST}_{key}"} & self._keys.keys() for key in INPUT_KEYS)
 
     def get(self, usual: Sequence[str]) -> NDArray[Any] | None:
         forms = (f"{{}}_{self._part}", f"{self._part}_{{}}", "{}")
@@ -100,9 +97,7 @@ def list_unlabelled_arrays(
     def load() -> Loaded:
         if inputs.ndim > 2:
             return _load_images(inputs, target, faults)
-        options.allow_only(
-            "label_column", "id_column", "classes", "skip_bad", source="an array of features"
-        )
+        options.allow_only(*ARRAY_FLAGS, source="an array of features")
         named, width = arrays.get(COLUMN_KEYS), inputs.shape[1]
         columns = None if named is None else arrays.texts(named, "column names", width)
         return _load_features(inputs, columns, like, faults)
@@ -118,8 +113,7 @@ def list_arrays(
     group: str | None,
     like: Sequence[Column],
 ) -> Listing:
-    allowed = (*IMAGE_FLAGS, "label_column", "id_column", "classes", "skip_bad")
-    options.allow_only(*allowed, source=f"{arrays.path}, an npz file")
+    options.allow_only(*ARRAY_FLAGS, *IMAGE_FLAGS, source=f"{arrays.path}, an npz file")
     listing = list_unlabelled_arrays(arrays, options, target, like)
     size = len(listing.names)
     given = arrays.require([options.label_column] if options.label_column else LABEL_KEYS, "labels")

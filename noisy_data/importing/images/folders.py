@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fedsift_base.errors import InputError
+from noisy_data.input_files import reading
 from noisy_data.schema.names import name_key
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import ShardManifest
@@ -45,13 +46,11 @@ def find_files(root: Path) -> tuple[list[str], list[str]]:
     """The images and the other files, at any depth, as paths from `root`."""
     images: list[str] = []
     others: list[str] = []
-    try:
+    with reading(root, "Check it."):
         for count, file in enumerate(_walk(root, "", ())):
             if count == MAX_FILES:
                 raise InputError(f"{root} is over the limit of {MAX_FILES:,} files. Use a part.")
             (images if is_image_name(file) else others).append(file)
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check it.") from error
     if not images:
         raise InputError(f"{root} holds no images (JPEG, PNG, TIFF, BMP, GIF or WebP). Check it.")
     return images, sorted(others)

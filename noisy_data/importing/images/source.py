@@ -24,10 +24,10 @@ ROWS_TRIED = 500
 
 
 def list_unlabelled_images(path: Path, target: Target, skip_bad: bool) -> Listing:
-    root, files, others = (
-        (path, *_sorted_files(path)) if path.is_dir() else (path.parent, [path.name], [])
-    )
-    _mention_others(root, others)
+    root, files = path.parent, [path.name]
+    if path.is_dir():
+        root, (files, others) = path, _sorted_files(path)
+        _mention_others(root, others)
     return _listing(root, files, target, _faults(path, files, skip_bad))
 
 
@@ -51,7 +51,7 @@ def list_class_folders(
                 f"that holds a subfolder for each class, or {by_table}. If they are classes, "
                 "list them in --classes."
             )
-    options.allow_only(*IMAGE_FLAGS, "classes", "skip_bad", source=f"{root} without --labels")
+    options.allow_only(*IMAGE_FLAGS, source=f"{root} without --labels")
     _mention_others(root, others)
     faults = _faults(root, files, options.skip_bad)
     labels = [shown(file.partition("/")[0]) if "/" in file else "" for file in files]
@@ -61,8 +61,7 @@ def list_class_folders(
 def list_labelled_images(
     root: Path, table: Path, options: ReadOptions, target: Target, group: str | None
 ) -> Listing:
-    allowed = (*IMAGE_FLAGS, *TABLE_FLAGS, "labels", "classes", "skip_bad")
-    options.allow_only(*allowed, source="images")
+    options.allow_only(*IMAGE_FLAGS, *TABLE_FLAGS, "labels", source="images")
     present, _ = find_files(root)
     find = FileFinder(root, present)
     sheet = read_sheet(

@@ -88,10 +88,9 @@ def read_sheet(
         return not keys.isdisjoint(map(name_key, row))
 
     content, separator = read_bytes(path), ""
-    widths: list[int] = []
     if content.startswith(ZIP_MARK):
         with workbook_rows(path, options.sheet, is_header) as raw:
-            rows, numbers = collect(path, raw)
+            rows, numbers, widths = collect(path, raw)
     else:
         if options.sheet is not None:
             raise InputError(f"--sheet needs an xlsx file, and {path} is text. Leave it out.")
@@ -99,7 +98,7 @@ def read_sheet(
         separator, raw = split_rows(path, text)
         if text.count("\n") > MAX_ROWS or text.count(separator) > MAX_CELLS:
             raise _too_large(path, f"{MAX_ROWS:,} rows or {MAX_CELLS:,} cells")
-        rows, numbers = collect(path, _noting_widths(raw, widths))
+        rows, numbers, widths = collect(path, raw)
     if not rows:
         raise InputError(f"{path} is empty. Check the path.")
 
@@ -114,22 +113,17 @@ def read_sheet(
         raise InputError(f"{path} has a header and no rows under it. Check the path.")
     if len(header) * len(kept) > MAX_CELLS:
         raise _too_large(path, f"{MAX_CELLS:,} cells")
-    if widths and (short := [numbers[n] for n in kept if widths[numbers[n] - 1] < len(header)]):
-        log.warning(
-            "%s: %d row(s), from row %d on, have fewer cells than the header. The last ones are "
-            "taken as empty.",
-            path,
-            len(short),
-            short[0],
-        )
+    if separator and (short := [numbers[n] for n in kept if widths[n] < len(header)]):
+        found = f"{len(short)} row(s), from row {short[0]} on, have fewer cells than the header"
+        log.warning("%s: %s. The last ones are taken as empty.", path, found)
     names = tuple(map(tidy, header))
     places = array("q", (numbers[n] for n in kept))
     return Sheet(path, names, [rows[n] for n in kept], places, separator)
 
 
-def collect(path: Path, raw: Iterable[list[str]]) -> tuple[list[Row], Sequence[int]]:
-    """The rows that hold anything, and their numbers. Equal cells share their memory."""
-    rows, numbers, count = [], array("q"), 0
+def collect(path: Path, raw: Iterable[list[str]]) -> tuple[list[Row], Sequence[int], list[int]]:
+    """The rows that hold anything, with their numbers and widths. Equal cells share memory."""
+    rows, numbers, widths, count = [], array("q"), [], 0
     for number, cells in enumerate(raw, start=1):
         count += len(cells)
         if number > MAX_ROWS or len(cells) > MAX_COLUMNS or count > MAX_CELLS:
@@ -141,13 +135,8 @@ def collect(path: Path, raw: Iterable[list[str]]) -> tuple[list[Row], Sequence[i
         if row:
             rows.append(tuple(row))
             numbers.append(number)
-    return rows, numbers
-
-
-def _noting_widths(raw: Iterable[list[str]], widths: list[int]) -> Iterable[list[str]]:
-    for cells in raw:
-        widths.append(len(cells))
-        yield cells
+            widths.append(len(cells))
+    return rows, numbers, widths
 
 
 def _header_position(rows: list[Row], is_header: Callable[[Row], bool]) -> int:

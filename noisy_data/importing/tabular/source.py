@@ -20,8 +20,7 @@ def list_table(
     path: Path, options: ReadOptions, group: str | None = None, like: Sequence[Column] = ()
 ) -> Listing:
     """With `like`, the features are those columns, whatever else the table holds."""
-    allowed = (*TABLE_FLAGS, "ignore", "categorical", "classes", "skip_bad")
-    options.allow_only(*allowed, source=f"{path}, a table of features")
+    options.allow_only(*TABLE_FLAGS, "ignore", "categorical", source=f"{path}, a table of features")
     sheet = read_sheet(path, options, header_names(options))
     label = label_column(sheet, options)
     client = None if group is None else sheet.require(group, "for --partition")

@@ -42,7 +42,7 @@ def read_dataset(
             raise InputError(f"{path} has too few samples to set a test part aside. Pass --test.")
         kept = np.delete(np.arange(len(train.labels)), rows)
         train, tested = train.take(kept), train.take(rows)
-        groups = None if groups is None else [groups[row] for row in kept]
+        groups = None if groups is None else [groups[row] for row in kept.tolist()]
     else:
         flags = replace(options, labels=testing.labels)
         if testing.labels is None and form_of(test) is Form.FOLDER:  # the table's flags are PATH's

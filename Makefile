@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-compose up down lint bench bench-strategies bench-gpu
+.PHONY: install demo test test-hub test-compose up down lint bench bench-strategies bench-embedding bench-gpu
 
 install: .venv/installed
 
@@ -15,6 +15,10 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Downloads the two models of `--backbone auto`, 180 MB, unless they are cached.
+test-hub: install
+	$(BIN)/pytest -m hub
 
 # BASE=image and TORCH=cpu|cu130|default choose what the images are built on: docs/deployment.md.
 test-compose: install
@@ -40,6 +44,9 @@ bench: install
 
 bench-strategies: install
 	$(BIN)/python -m benchmarks.strategies $(if $(MNIST),--source $(MNIST))
+
+bench-embedding: install
+	$(BIN)/python -m benchmarks.embedding
 
 bench-gpu: install
 	$(BIN)/python -m benchmarks.gpu

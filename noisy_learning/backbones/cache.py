@@ -115,7 +115,7 @@ def _write(path: Path, embedder: Embedder, samples: Inputs) -> None:
     partial = path.with_suffix(".partial")
     database = sqlite3.connect(path.with_name(DATABASE), timeout=BUSY_SECONDS)
     try:
-        with closing(database), partial.open("wb") as file:
+        with closing(database), embedder.running(), partial.open("wb") as file:
             database.execute("CREATE TABLE IF NOT EXISTS samples (key BLOB PRIMARY KEY, row BLOB)")
             header = {"descr": STORED.str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)

@@ -1,8 +1,10 @@
 """Samples to embeddings: in chunks for flat memory, and in batches of like length."""
 
 import logging
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import ClassVar
@@ -26,6 +28,8 @@ Inputs = Sequence[Image.Image] | Sequence[str]
 CPU = torch.device("cpu")
 GPU_BATCH_FACTOR = 16
 PROGRESS_SECONDS = 1.0
+
+_one_at_a_time = threading.RLock()  # threads share the model, its device and its tokenizer
 
 
 class TextsTruncated(Event):
@@ -64,8 +68,9 @@ def embed(
     """
     embedder = Embedder(backbone, len(samples), device, precision, threads)
     embeddings = np.empty((len(samples), backbone.spec.width), np.float32)
-    for start, chunk in embedder.chunks(samples):
-        embeddings[start : start + len(chunk)] = embedder.compute(chunk)
+    with embedder.running():
+        for start, chunk in embedder.chunks(samples):
+            embeddings[start : start + len(chunk)] = embedder.compute(chunk)
     embedder.warn_of_truncation()
     return embeddings
 
@@ -93,7 +98,17 @@ class Embedder:
         self.device, self.precision = device, resolve_precision(precision, device)
         self.threads = threads or int(cpu_count(only_physical_cores=True))
         self.total, self.done, self.truncated = total, 0, 0
-        self._reported = time.monotonic()
+        self._reported, self._took_device = time.monotonic(), False
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with _one_at_a_time, torch_threads(self.threads):
+            keep_freed_memory()
+            try:
+                yield
+            finally:
+                if self._took_device:
+                    self.encoder.model.to(CPU)  # training needs the GPU's memory
 
     def chunks(self, samples: Inputs) -> Iterator[tuple[int, list[Prepared]]]:
         """Yield each chunk with its first sample's index."""
@@ -105,15 +120,11 @@ class Embedder:
 
     def compute(self, chunk: Sequence[Prepared]) -> Embeddings:
         embeddings = np.empty((len(chunk), self.spec.width), np.float32)
-        keep_freed_memory()
-        try:
-            self.encoder.model.to(self.device)
-            with torch_threads(self.threads):
-                for batch in self._batches(chunk):
-                    embeddings[batch] = self._forward([chunk[index] for index in batch])
-                    self.advance(len(batch))
-        finally:
-            self.encoder.model.to(CPU)  # training needs the GPU's memory
+        self.encoder.model.to(self.device)
+        self._took_device = True
+        for batch in self._batches(chunk):
+            embeddings[batch] = self._forward([chunk[index] for index in batch])
+            self.advance(len(batch))
         return embeddings
 
     def _batches(self, chunk: Sequence[Prepared]) -> Iterator[list[int]]:
@@ -150,7 +161,7 @@ class Embedder:
 def measure_width(name: str, folder: Path, checksum: str, preprocessing: Preprocessing) -> int:
     """Run the model, so that one that cannot serve is refused before any client starts."""
     encoder = _encoder(name, folder, checksum, preprocessing)
-    with encoder.loading(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+    with _one_at_a_time, encoder.loading(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         sample = encoder.prepare([encoder.largest_sample()], range(1), threads=1)
         first, second = encoder.features(sample, CPU), encoder.features(sample, CPU)
     if first.ndim != 2 or not torch.allclose(first, second, atol=1e-5):

@@ -114,7 +114,8 @@ def load_transformers_model(name: str, folder: Path) -> Any:
             output_loading_info=True,
         )
     # The library fills what is missing with random numbers. Unused parts may be missing.
-    unused = ("pooler.dense.", "decoder.", "embeddings.mask_token")
+    unused: tuple[str, ...] = ("pooler.dense.", "embeddings.mask_token")
+    unused += ("decoder.",) if model.config.is_encoder_decoder else ()
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
         raise unusable(name, f"its weights lack {missing[0]}")
     return model

@@ -65,8 +65,11 @@ def model_files(name: str, listing: Collection[str], kind: Kind) -> list[str]:
 def checksum(name: str, folder: Path, kind: Kind) -> str:
     """The same for a hub's snapshot and for any copy of it, whatever else lies in the folder."""
     try:
-        listing = [path.name for path in folder.iterdir() if path.is_file()]
-        files = model_files(name, listing, kind)
+        if (folder / CONFIG).is_symlink() and not (folder / CONFIG).exists():
+            raise InputError(
+                f"The backbone {name} holds links that lead nowhere. Copy it again with `cp -rL`."
+            )
+        files = model_files(name, [path.name for path in folder.iterdir() if path.is_file()], kind)
         if INDEX in files:
             parts = set(read_settings(folder, INDEX).get("weight_map", {}).values())
             if missing := sorted(parts - set(files)):

@@ -87,15 +87,12 @@ def _download(name: str, revision: str | None, kind: Kind) -> Path:
             f"The backbone {name} has no revision '{revision}'. Check it on the hub."
         ) from error
     except Exception as error:  # the HTTP client's errors share no base with the disk's
-        if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (
-            401,
-            403,
-            404,
-        ):
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        if status in (401, 403, 404):
             raise InputError(
-                f"Unknown backbone '{name}': it is no folder, and the hub offers no such model. "
-                "Check the name, which looks like timm/resnet18.a1_in1k, or pass --backbone auto. "
-                "A private model needs HF_TOKEN."
+                f"Unknown backbone '{name}': it is no folder, and the hub offers no such model "
+                f"(HTTP {status}). Check the name, which looks like timm/resnet18.a1_in1k, or pass "
+                "a model's folder. A private model needs HF_TOKEN."
             ) from error
         raise InputError(
             f"The backbone {name} is not cached here and could not be downloaded. With no "

@@ -63,7 +63,8 @@ class Faults:
             listed = "\n  - ".join([f"{count} entries in {self.source} cannot be used:", *lines])
             fix = "Correct them, or pass --skip-bad to leave them out"
             advice = [*self._advice, f"{fix if len(good) else 'Correct them'}."]
-            raise InputError("\n".join([listed, *advice]), problems=lines)
+            problems = (f"{self.source}, {line}" for line in lines)
+            raise InputError("\n".join([listed, *advice]), problems=problems)
         for line in lines:
             log.warning("Skipped %s", line)
         if lines:

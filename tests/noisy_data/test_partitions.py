@@ -34,7 +34,7 @@ def cases(draw):
     return labels, classes, draw(st.integers(1, min(size, 20))), draw(st.integers(0, 2**32 - 1))
 
 
-@pytest.mark.parametrize("kind", partitions.FORMS)
+@pytest.mark.parametrize("kind", ["iid", "noniid-quantity", "noniid-labeldir", "noniid-#label"])
 @given(case=cases(), data=st.data())
 def test_each_sample_is_assigned_at_most_once_and_drops_are_reported(kind, case, data):
     labels, classes, clients, _ = case
@@ -76,7 +76,7 @@ def test_hopeless_draws_end_in_a_reported_repair(partition, size, clients):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("alpha", [0.2, 100])
 @pytest.mark.parametrize("kind", ["noniid-labeldir", "noniid-quantity"])
-def test_classes_of_one_sample_are_dealt_like_any_other(kind, alpha):
+def test_classes_of_one_sample_are_assigned_like_any_other(kind, alpha):
     for seed in range(10):
         assert_accounted_for(*assigned(f"{kind}={alpha}", [0] * 98 + [1, 2], 3, 2, seed), 100)
 

@@ -249,10 +249,8 @@ def test_progress_and_each_fault_come_as_values(tmp_path):
         fedsift.import_data(root, out=tmp_path / "shard")
 
     assert (events[-1].done, events[-1].total) == (7, 7)
-    assert [fault.split(":")[0] for fault in caught.value.problems] == [
-        "'cat/3.png'",
-        "'cat/4.png'",
-    ]
+    places = [problem.partition(": ")[0] for problem in caught.value.problems]
+    assert places == [f"{root}, 'cat/3.png'", f"{root}, 'cat/4.png'"]
 
 
 def test_pixels_are_never_all_in_memory(imported, tmp_path, monkeypatch):

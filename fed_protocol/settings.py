@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator
 
 from fedsift_base.errors import InputError
-from fedsift_base.options import Options, validate
+from fedsift_base.options import Options, join_options, validate
 from noisy_learning.methods import METHODS
 from noisy_learning.models import MODELS
 
@@ -83,7 +83,7 @@ class Settings(Options):
         if isinstance(value, bool) and info.field_name not in ("force", "tensorboard"):
             raise ValueError("it is not a switch, so it cannot be true or false")
         if isinstance(value, Mapping) and str(info.field_name).endswith("options"):
-            return ",".join(f"{name}={item}" for name, item in value.items())
+            return join_options(value)
         return str(value) if isinstance(value, Path) else value
 
     @classmethod

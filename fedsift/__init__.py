@@ -6,6 +6,8 @@ The names in `__all__` are the public API. Everything else, in every package, is
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fedsift_base.registry import refuse_hidden_packages
+
 if TYPE_CHECKING:
     from fedsift.api.demo import demo
     from fedsift.api.runs import resume, run
@@ -72,6 +74,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
+            refuse_hidden_packages()
             return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'fedsift' has no attribute '{name}'")
 

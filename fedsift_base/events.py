@@ -1,11 +1,15 @@
 """What happens in a run, as typed values. Programs subscribe to them; people read their text."""
 
+import json
 import logging
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
+
+LINE_PREFIX = "[fedsift event] "
 
 log = logging.getLogger("fedsift")
 
@@ -16,6 +20,11 @@ class Event(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     level: ClassVar[int] = logging.INFO
+    kinds: ClassVar[dict[str, type["Event"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        Event.kinds[cls.__name__] = cls
 
 
 class Advanced(Event):
@@ -88,3 +97,17 @@ def subscribed(subscriber: Callable[[Event], None]) -> Iterator[None]:
         yield
     finally:
         _subscribers.remove(subscriber)
+
+
+def send(event: Event) -> None:
+    """Write the event as a line of output, from which another process can `receive` it."""
+    sys.stdout.write(f"{LINE_PREFIX}{json.dumps([type(event).__name__, event.model_dump()])}\n")
+    sys.stdout.flush()
+
+
+def receive(line: str) -> Event | None:
+    """Return the event that `send` wrote, or None for a line of any other output."""
+    with suppress(ValueError, KeyError, TypeError):
+        kind, fields = json.loads(line.partition(LINE_PREFIX)[2])
+        return Event.kinds[kind].model_validate(fields)
+    return None

@@ -3,10 +3,23 @@
 import importlib
 import sys
 from collections.abc import Mapping
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from fedsift_base.errors import InputError, unknown
+
+# Flower loads the app from its bundle by path, so these are top-level names beside `fedsift`.
+APP_PACKAGES = (
+    "server_app",
+    "client_app",
+    "strategies",
+    "fed_protocol",
+    "noisy_learning",
+    "noisy_data",
+    "fedsift_base",
+)
 
 
 def is_import_path(name: str) -> bool:
@@ -19,6 +32,14 @@ def search_current_folder() -> None:
         sys.path.append(str(Path.cwd()))
 
 
+def refuse_hidden_packages() -> None:
+    """A module beside a user's script comes first on the path, and may have a name of ours."""
+    for name in APP_PACKAGES:
+        file = getattr(find_spec(name), "origin", None)
+        if file and not (Path(file).parent.parent / "fedsift_base").is_dir():
+            raise InputError(f"{file} hides fedsift's own package '{name}'. Rename it.")
+
+
 def look_up(kind: str, name: str, registry: Mapping[str, str]) -> Any:
     """Return what a registered name, or a user's `package.module:Name`, stands for."""
     if name not in registry and not is_import_path(name):
@@ -27,6 +48,13 @@ def look_up(kind: str, name: str, registry: Mapping[str, str]) -> Any:
     try:
         return getattr(importlib.import_module(module), attribute)
     except Exception as error:  # a user's module may raise anything
+        top = module.partition(".")[0]
+        own, taken = PathFinder.find_spec(top, [str(Path.cwd())]), sys.modules.get(top)
+        if own and own.origin and taken and own.origin != getattr(taken, "__file__", None):
+            raise InputError(
+                f"Cannot import the {kind} '{name}': {own.origin} has the same name as the "
+                f"installed package '{top}'. Rename it."
+            ) from error
         raise InputError(
             f"Cannot import the {kind} '{name}': {type(error).__name__}: {error}. "
             "It must be installed, on PYTHONPATH or in the current folder."

@@ -1,10 +1,13 @@
 """The ServerApp that `flwr run` starts."""
 
 import logging
+import os
+import subprocess
+import sys
 import time
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
@@ -12,11 +15,10 @@ from fed_protocol.messages import NodeFacts
 from fed_protocol.run_format import RunConfig
 from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError, RunError
-from noisy_data.synthesis.build import Recipe, build_scene
-from noisy_data.synthesis.digits import load_digits
+from fedsift_base.files import locked
 from server_app.clients.handshake import ask_a_node, wrong_node_count
 from server_app.clients.site import RUNNING_LOCK, Site
-from server_app.relay import BAD_INPUT, FAILED, MarkedLines
+from server_app.relay import RELAY_VARIABLE, relaying
 
 # This imports the ClientApp too. Doing so later would race the simulation's own loader.
 from server_app.runner.coordinator import run_on_grid, run_on_local_grid
@@ -30,17 +32,17 @@ FOR_DIGITS = {"batch-size": 16}  # its shards are too small for batches of 128
 
 log = logging.getLogger("fedsift")
 app = ServerApp()
-_held: list[FileLock] = []  # until the process ends, which is how `fedsift run` sees it end
+_held = ExitStack()  # until the process ends, which is how `fedsift run` sees it end
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    log.handlers, log.propagate = [MarkedLines()], False
+    log.handlers, log.propagate = [logging.StreamHandler(sys.stdout)], False
     log.setLevel(logging.INFO)
     try:
-        _serve(grid, context)
+        with relaying() if Site.here() or RELAY_VARIABLE in os.environ else nullcontext():
+            _serve(grid, context)
     except (InputError, RunError) as error:
-        log.log(BAD_INPUT if isinstance(error, InputError) else FAILED, "%s", error)
         raise error from None
 
 
@@ -55,7 +57,8 @@ def _serve(grid: Grid, context: Context) -> None:
     resume = str(given.pop(RESUME, ""))
     settings = Settings.parse(given)
     if site := Site.here():
-        _take_the_coordinator(site)
+        busy = "Another run is still going on this coordinator."
+        _held.enter_context(locked(site.runs / RUNNING_LOCK, busy, LOCK_SECONDS))
         run_deployed(grid, given, resume, site)
         return
     node = ask_a_node(grid, settings.timeout)
@@ -79,23 +82,34 @@ def _serve(grid: Grid, context: Context) -> None:
         run_on_grid(launch, grid)
 
 
-def _take_the_coordinator(site: Site) -> None:
-    _held.append(FileLock(site.runs / RUNNING_LOCK, mode=0o666))
-    try:
-        _held[-1].acquire(LOCK_SECONDS)
-    except Timeout:
-        raise InputError("Another run is still going on this coordinator.") from None
-
-
 def _with_folders(settings: Settings, node: NodeFacts) -> Settings:
     """Let a plain `flwr run .` work: digits, split over however many nodes there are."""
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() // 10**6 % 1000:03d}"
     if not settings.scene and node.partitions:
         scene = Path("scenes", f"digits-{stamp}").resolve()
-        build_scene(load_digits, Recipe.parse(clients=node.partitions), scene)
+        _build_digits(scene, node.partitions)
         log.info("No scene was given, so digits was split over the nodes in %s", scene)
         settings = Settings.parse({**FOR_DIGITS, **settings.given(), "scene": scene})
     return settings if settings.out else settings.changed({"out": Path("runs", stamp)})
+
+
+def _build_digits(scene: Path, clients: int) -> None:
+    """The bundle holds no data sets, so the installed fedsift builds the scene."""
+    bundle = Path(__file__).resolve().parent.parent  # which Flower has put on PYTHONPATH
+    entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    path = os.pathsep.join(entry for entry in entries if Path(entry).resolve() != bundle)
+    command = ["-m", "fedsift", "build", "digits", f"--clients={clients}", f"--out={scene}"]
+    built = subprocess.run(
+        [sys.executable, *command],
+        env=os.environ | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+    if built.returncode:
+        raise InputError(
+            "No scene was given, and `fedsift build digits` failed. Install fedsift beside "
+            f"Flower, or set scene in --run-config.\n{built.stderr.strip()}"
+        )
 
 
 def _grid_name(launch: Launch, node: NodeFacts) -> str:

@@ -1,42 +1,82 @@
-"""How the ServerApp's progress reaches `fedsift run`: as marked lines among Flower's output."""
+"""How the ServerApp's events reach `fedsift run`: as lines of JSON among Flower's output."""
 
 import logging
-import re
-import sys
 from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-MARK = "[fedsift]"
-OUR_LINE = re.compile(rf"{re.escape(MARK)} (DEBUG|INFO|WARNING|ERROR|CRITICAL) (.*)")
-BAD_INPUT, FAILED = logging.CRITICAL, logging.ERROR
+from fedsift_base.errors import InputError, ResumableError, RunError
+from fedsift_base.events import Event, emit, receive, send, subscribed
+
+RELAY_VARIABLE = "FEDSIFT_RELAY"  # set where a `Relay` reads the output, and no person
 TAIL_LINES = 25
 
 log = logging.getLogger("fedsift")
 
 
-class MarkedLines(logging.Handler):
+class Logged(Event):
+    """A line that is only for people."""
+
+    severity: int
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class RunFailed(Logged):
+    problems: list[str]  # an InputError's; none if the run broke off
+    explains_resume: bool
+
+
+class _Sender(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        for line in record.getMessage().splitlines():
-            sys.stdout.write(f"{MARK} {record.levelname} {line}\n")
-        sys.stdout.flush()
+        if not hasattr(record, "event"):
+            send(Logged(severity=record.levelno, text=record.getMessage()))
+
+
+@contextmanager
+def relaying() -> Iterator[None]:
+    """Send the block's events, its log and its failure to the `Relay` that reads our output."""
+    log.handlers = [_Sender()]
+    try:
+        with subscribed(send):
+            yield
+    except (InputError, RunError) as error:
+        failure = RunFailed(
+            severity=logging.ERROR,
+            text=str(error),
+            problems=error.problems if isinstance(error, InputError) else [],
+            explains_resume=isinstance(error, ResumableError),
+        )
+        send(failure)
+        raise
 
 
 class Relay:
-    """Logs the marked lines again at this end, and keeps what explains a failure."""
+    """Emits the ServerApp's events again at this end, and keeps what explains a failure.
 
-    def __init__(self) -> None:
-        self.was_bad_input = False
-        self._errors: list[str] = []
-        self._others: deque[str] = deque(maxlen=TAIL_LINES)
+    Args:
+        reword: Applied to every text for people, to name folders as this end sees them.
+    """
+
+    def __init__(self, reword: Callable[[str], str] = str) -> None:
+        self.failure: RunFailed | None = None
+        self._reword = reword
+        self._tail: deque[str] = deque(maxlen=TAIL_LINES)
 
     def take(self, line: str) -> None:
-        if not (ours := OUR_LINE.search(line)):
-            self._others.append(line.rstrip())
-            log.debug("%s", line.rstrip())
-        elif (level := logging.getLevelNamesMapping()[ours[1]]) >= FAILED:
-            self._errors.append(ours[2])
-            self.was_bad_input = level == BAD_INPUT
-        else:
-            log.log(level, "%s", ours[2])
+        match receive(line):
+            case None:
+                self._tail.append(line.rstrip())
+                log.debug("%s", line.rstrip())
+            case RunFailed() as failure:
+                self.failure = failure
+            case Logged(severity=severity, text=text):
+                log.log(severity, "%s", self._reword(text))
+            case event:
+                emit(event)
 
     def cause(self, otherwise: str) -> str:
-        return "\n".join(self._errors or [otherwise, *self._others])
+        text = self.failure.text if self.failure else "\n".join([otherwise, *self._tail])
+        return self._reword(text)

@@ -12,7 +12,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
-ROUND_LINE = re.compile(r"Round (\d+)/(\d+):")
+from fedsift_base.events import Advanced, RoundFinished
+
 # With the marks that reverse the reading direction, and a file name's undecodable bytes.
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 UNLIMITED_WIDTH = 10_000
@@ -52,13 +53,15 @@ class _Display(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         text, console = record.getMessage(), self._bar.console
-        if (match := ROUND_LINE.match(text)) and console.is_terminal:
+        event = getattr(record, "event", None)
+        if progress := getattr(record, "progress", None):
+            event = Advanced(text=text, done=progress[0], total=progress[1])
+        if isinstance(event, RoundFinished) and console.is_terminal:
             self._bar.update(
-                self._task, description=text, completed=int(match[1]), total=int(match[2])
+                self._task, description=text, completed=event.round, total=event.rounds
             )
-        elif progress := getattr(record, "progress", None):
-            done, total = progress
-            self._bar.update(self._task, description=text, completed=done, total=total)
+        elif isinstance(event, Advanced):
+            self._bar.update(self._task, description=text, completed=event.done, total=event.total)
             if not console.is_terminal and record.created > self._last_line + SECONDS_BETWEEN_LINES:
                 self._last_line = record.created
                 console.print(_plain(text))

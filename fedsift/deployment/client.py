@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import secrets
 import ssl
 import subprocess
@@ -13,15 +12,20 @@ import httpx
 import tomli_w
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
-from fedsift.deployment.flower_private import NodeTasks, build_bundle, sign_off
+from fedsift.deployment.flower_private import (
+    SUPERNODE,
+    NodeConnected,
+    NodeTasks,
+    build_bundle,
+    sign_off,
+)
 from fedsift.deployment.folders import LOOPBACK, ClientConfig, ClientFolder
-from fedsift.deployment.services import Service, only_one, supervise, workplace
+from fedsift.deployment.services import Service, supervise, workplace
 from fedsift.simulation.superlink import free_port
 from fedsift_base.errors import InputError
-from fedsift_base.files import write_whole
+from fedsift_base.events import receive
+from fedsift_base.files import locked, write_whole
 from noisy_data.storage.shard import open_shard
-
-CONNECTED = re.compile(r"SuperNode ID: (\d+)")
 
 log = logging.getLogger("fedsift")
 
@@ -30,11 +34,12 @@ class SuperNode(Service):
     def __init__(
         self, folder: ClientFolder, address: str, flags: list[str], environment: dict[str, str]
     ) -> None:
-        command = ["flower-supernode", "--superlink", address, "--isolation", "process", *flags]
+        command = [*SUPERNODE, "--superlink", address, "--isolation", "process", *flags]
         command += ["--root-certificates", str(folder.authority)]
         command += ["--auth-supernode-private-key", str(folder.key)]
         super().__init__(command, environment)
         self.is_connected = False
+        self._name = SUPERNODE[-1]
         self._folder = folder
         self._address = address
         self._id_file = folder.state / "node-id"
@@ -49,11 +54,12 @@ class SuperNode(Service):
             sign_off(self._address, self._folder.authority, self._folder.key, node)
 
     def on_line(self, line: str) -> None:
-        super().on_line(line)
-        if match := CONNECTED.search(line):
+        if isinstance(event := receive(line), NodeConnected):
             self.is_connected = True
             with suppress(OSError):
-                write_whole(self._id_file, match[1].encode())
+                write_whole(self._id_file, str(event.node).encode())
+        else:
+            super().on_line(line)
 
 
 class PinnedExecutor:
@@ -112,7 +118,7 @@ def serve_client(folder: ClientFolder, shard: Path) -> None:
     pinned = "pinned" if installed in settings.bundles else "not pinned"
     log.info("The bundle of the fedsift installed here is %s (%s).", installed, pinned)
     with (
-        only_one(folder.state / "lock", f"{folder.path} is being served."),
+        locked(folder.state / "lock", f"{folder.path} is being served."),
         workplace(folder.config) as (scratch, environment),
     ):
         port, node_config = free_port(), scratch / "node.toml"

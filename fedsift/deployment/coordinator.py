@@ -11,8 +11,10 @@ import httpx
 from fedsift.deployment import proxy
 from fedsift.deployment.flower_private import Control
 from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
-from fedsift.deployment.services import Service, only_one, supervise, workplace
+from fedsift.deployment.services import Service, supervise, workplace
+from fedsift.simulation.superlink import is_listening
 from fedsift_base.errors import InputError, unknown
+from fedsift_base.files import locked
 from server_app.clients.site import SITE_VARIABLE, Site
 
 PART_VARIABLE = "FEDSIFT_PART"  # set by the compose file, whose services have these names
@@ -64,7 +66,7 @@ def serve_coordinator(folder: CoordinatorFolder) -> None:
         services, gates, listeners = [], [], []
         registrar = None
         if part in (None, SUPERLINK):
-            stack.enter_context(only_one(folder.state / "lock", f"{folder.path} is being served."))
+            stack.enter_context(locked(folder.state / "lock", f"{folder.path} is being served."))
             services.append(Service(_superlink_command(folder, inner), environment))
             gates.append(proxy.for_operator(folder, inner))
             listeners += [(inner, manifest.superlink_port), (inner, manifest.control_port)]
@@ -83,10 +85,12 @@ def serve_coordinator(folder: CoordinatorFolder) -> None:
         if part == EXECUTOR:
             os.umask(0)  # the operator, a different user, must be able to clear finished runs
         log.info("Serving as the coordinator at %s:%d.", manifest.host, manifest.port)
-        supervise(
-            services,
-            lambda: (not registrar or registrar.catch_up()) and all(map(_answers, listeners)),
-        )
+
+        def is_healthy() -> bool:
+            answers = (is_listening(h.replace(EVERYWHERE, LOOPBACK), p) for h, p in listeners)
+            return (not registrar or registrar.catch_up()) and all(answers)
+
+        supervise(services, is_healthy)
 
 
 def _superlink_command(folder: CoordinatorFolder, interface: str) -> list[str | Path | int]:
@@ -126,8 +130,3 @@ def _check_free(listener: tuple[str, int], config: Path) -> None:
             f"Cannot listen on port {listener[1]}: {os.strerror(error.errno or 0)}. Free it, or "
             f"change it in {config / 'coordinator.json'}."
         ) from error
-
-
-def _answers(listener: tuple[str, int]) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((listener[0].replace(EVERYWHERE, LOOPBACK), listener[1])) == 0

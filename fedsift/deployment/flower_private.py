@@ -2,6 +2,7 @@
 
 import hashlib
 import ssl
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
@@ -26,8 +27,14 @@ from flwr.supercore.fab import Fab
 from flwr.supercore.runtime import RuntimeHttpClient
 
 from fedsift.simulation.bundle import write_app
+from fedsift_base.events import Event, send
 
 COMPLETED = SubStatus.COMPLETED
+SUPERNODE = (sys.executable, "-P", "-m", __name__, "flower-supernode")
+
+
+class NodeConnected(Event):
+    node: int
 
 
 @cache
@@ -134,3 +141,23 @@ def sign_off(address: str, authority: Path, key_file: Path, node: int) -> None:
     )
     with closing(fleet), suppress(httpx.HTTPError):
         fleet.DeactivateNode(DeactivateNodeRequest(node_id=node))
+
+
+def _run_supernode() -> None:
+    """Flower's SuperNode, made to send an event on connecting, which it otherwise only logs."""
+    from flwr.supernode.cli import flower_supernode
+    from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState
+
+    store = InMemoryNodeState.set_node_id
+
+    def store_and_send(state: InMemoryNodeState, node_id: int) -> None:
+        store(state, node_id)
+        send(NodeConnected(node=node_id))
+
+    InMemoryNodeState.set_node_id = store_and_send  # type: ignore[assignment]
+    del sys.argv[0]
+    flower_supernode()
+
+
+if __name__ == "__main__":
+    _run_supernode()

@@ -1,6 +1,5 @@
 """What each party's folder holds. Containers see the same layout under /party."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
@@ -12,7 +11,6 @@ from fedsift_base.manifest import Manifest
 from fedsift_base.options import Options, validate
 
 COORDINATOR, CLIENTS = "coordinator", "clients"
-CONFIG, STATE = "config", "state"
 LOOPBACK = "127.0.0.1"
 CLIENT_FORMAT = 1
 
@@ -48,31 +46,19 @@ class ClientConfig(Options):
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
 
 
-@dataclass(frozen=True)
 class PartyFolder:
-    path: Path
-
-    @property
-    def config(self) -> Path:
-        return self.path / CONFIG
-
-    @property
-    def authority(self) -> Path:
-        return self.config / "ca.crt"
-
-    @property
-    def state(self) -> Path:
-        return self.path / STATE
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config"
+        self.state = path / "state"
+        self.authority = self.config / "ca.crt"
 
 
 class ClientFolder(PartyFolder):
-    @property
-    def settings_file(self) -> Path:
-        return self.config / "client.toml"
-
-    @property
-    def key(self) -> Path:
-        return self.config / "node.key"
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.settings_file = self.config / "client.toml"
+        self.key = self.config / "node.key"
 
     def settings(self) -> ClientConfig:
         values = read_settings_file(self.settings_file)
@@ -84,43 +70,23 @@ class ClientFolder(PartyFolder):
 
 
 class CoordinatorFolder(PartyFolder):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.certificate = self.config / "server.crt"
+        self.key = self.config / "server.key"
+        self.executor_secret = self.config / "executor.secret"
+        self.roster = self.config / CLIENTS  # NAME.pub, for each client that may connect
+        self.operator = path / "operator.pem"  # it may start runs, and no container sees it
+        self.runs = path / "runs"
+        self.test = path / "test"
+
     @classmethod
     def find(cls, folder: Path) -> Self | None:
         """Accept the coordinator's own folder, or the one that `provision init` wrote."""
-        for path in (folder, folder / COORDINATOR):
-            if (path / CONFIG / CoordinatorManifest.FILE).is_file():
-                return cls(path.resolve())
+        for found in (cls(folder.resolve()), cls((folder / COORDINATOR).resolve())):
+            if (found.config / CoordinatorManifest.FILE).is_file():
+                return found
         return None
-
-    @property
-    def certificate(self) -> Path:
-        return self.config / "server.crt"
-
-    @property
-    def key(self) -> Path:
-        return self.config / "server.key"
-
-    @property
-    def executor_secret(self) -> Path:
-        return self.config / "executor.secret"
-
-    @property
-    def roster(self) -> Path:
-        """A public key for each client that may connect, as NAME.pub."""
-        return self.config / CLIENTS
-
-    @property
-    def operator(self) -> Path:
-        """The certificate and key that may start runs. No container sees them."""
-        return self.path / "operator.pem"
-
-    @property
-    def runs(self) -> Path:
-        return self.path / "runs"
-
-    @property
-    def test(self) -> Path:
-        return self.path / "test"
 
     def manifest(self) -> CoordinatorManifest:
         return CoordinatorManifest.read(self.config)

@@ -8,10 +8,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from fedsift.simulation.bundle import PACKAGES
+from fedsift.simulation.bundle import ROOT
+from fedsift_base.registry import APP_PACKAGES
 
 HERE = Path(__file__).parent
-ROOT = HERE.parent.parent  # the checkout, or site-packages
 WHEELS, REQUIREMENTS = "wheels", "requirements.txt"
 
 
@@ -22,12 +22,12 @@ def docker_file(name: str) -> Path:
 
 
 def requirements() -> str:
-    """The versions installed here, so that all parties compute alike. Ray, an extra, stays out."""
+    """The versions installed here, so that all parties compute alike. No party needs Ray."""
     if (HERE / "docker").exists():
         needed = metadata.requires("fedsift") or []
     else:  # an editable install's metadata lags behind the checkout
         needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    names = sorted(each.name for each in map(Requirement, needed) if each.marker is None)
+    names = sorted({r.name for r in map(Requirement, needed) if r.marker is None} - {"ray"})
     return "".join(f"{name}=={Version(metadata.version(name)).public}\n" for name in names)
 
 
@@ -38,7 +38,7 @@ def write_image_context(folder: Path) -> None:
     for name in ("Dockerfile", "install-libraries.sh"):
         shutil.copyfile(docker_file(name), folder / name)
     code, ignored = folder / "code", shutil.ignore_patterns("__pycache__")
-    for package in ("fedsift", *PACKAGES):
+    for package in ("fedsift", *APP_PACKAGES):
         shutil.copytree(ROOT / package, code / package, ignore=ignored)
     version = metadata.version("fedsift")
     record = code / f"fedsift-{version}.dist-info"  # run folders note the version from this

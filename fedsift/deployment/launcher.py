@@ -2,7 +2,6 @@
 
 import logging
 import queue
-import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -10,16 +9,15 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
-from filelock import FileLock, Timeout
 
 from fed_protocol.run_format import Summary, is_run
 from fed_protocol.settings import Settings
 from fedsift.deployment.flower_private import COMPLETED, Control, build_bundle
 from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
 from fedsift.deployment.mirror import Mirror
-from fedsift.deployment.services import bypass_proxies, only_one
+from fedsift.deployment.services import bypass_proxies
 from fedsift_base.errors import InputError, RunError
-from fedsift_base.files import check_destination, describe_write_failure
+from fedsift_base.files import check_destination, describe_write_failure, locked
 from server_app.clients.site import RUNNING_LOCK
 from server_app.relay import Relay
 
@@ -65,7 +63,7 @@ def _connected(coordinator: CoordinatorFolder, settings: Settings) -> Iterator[C
         control = Control(address, coordinator.authority, coordinator.operator)
     except OSError as error:
         raise InputError(f"Cannot use {coordinator.operator} or its ca.crt: {error}") from error
-    with closing(control), only_one(coordinator.runs / "operator.lock", busy):
+    with closing(control), locked(coordinator.runs / "operator.lock", busy):
         if _is_running(coordinator, LEAVE_SECONDS):
             raise InputError(f"{busy} Wait for it, or restart the coordinator to end it.")
         for stale in _unfinished_runs(control, coordinator, address):
@@ -88,7 +86,7 @@ def _unfinished_runs(control: Control, coordinator: CoordinatorFolder, address: 
 
 
 def _is_running(coordinator: CoordinatorFolder, patience: float = 0) -> bool:
-    with suppress(Timeout), FileLock(coordinator.runs / RUNNING_LOCK, patience, mode=0o666):
+    with suppress(InputError), locked(coordinator.runs / RUNNING_LOCK, "", patience):
         return False
     return True
 
@@ -104,7 +102,8 @@ def _submit(
     except httpx.HTTPError as error:
         raise RunError(f"The SuperLink did not take the run: {error}") from error
     log.info("The coordinator has the run. Ctrl-C stops it.")
-    relay, ending, details = Relay(), "", "The coordinator's SuperLink or executor went down."
+    relay = Relay(mirror.with_operators_path)
+    ending, details = "", "The coordinator's SuperLink or executor went down."
     try:
         _follow(coordinator, control, run, mirror, relay)
         with suppress(httpx.HTTPError):
@@ -118,10 +117,10 @@ def _submit(
     mirror.clear_up(keep_work=not ending)
     if ending == COMPLETED:
         return Summary.read(mirror.out)
-    cause = relay.cause(details)
-    if relay.was_bad_input:
-        raise InputError(cause)
-    if mirror.has_copy and "fedsift resume" not in cause:
+    cause, failure = relay.cause(details), relay.failure
+    if failure and failure.problems:
+        raise InputError(cause, problems=map(mirror.with_operators_path, failure.problems))
+    if mirror.has_copy and not (failure and failure.explains_resume):
         cause += f"\nThe finished rounds are kept: `fedsift resume {mirror.out}`."
     raise RunError(cause)
 
@@ -133,8 +132,6 @@ def _follow(
     texts: queue.SimpleQueue[str | None] = queue.SimpleQueue()
     ended = threading.Event()
     threading.Thread(target=_read_output, args=(control, run, texts, ended), daemon=True).start()
-    # The executor names the run folder as it sees it.
-    its_path = re.compile(rf"(?:{re.escape(str(coordinator.runs))}|/party/runs)/{mirror.work.name}")
     rest, was_locked, deadline = "", False, time.monotonic() + QUIET_SECONDS
     try:
         while True:
@@ -144,7 +141,7 @@ def _follow(
                 *lines, rest = (rest + text).split("\n")
                 _refresh(mirror)
                 for line in lines:
-                    relay.take(its_path.sub(lambda _: str(mirror.out), line))
+                    relay.take(line)
             except queue.Empty:
                 text = ""
             # Flower takes a minute to miss a ServerApp. Its lock tells at once, where it is shared.

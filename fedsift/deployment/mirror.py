@@ -57,6 +57,12 @@ class Mirror:
         self._own_settings["init-weights"] = str(file)
         return str(copy.relative_to(self._coordinator.runs))
 
+    def with_operators_path(self, text: str) -> str:
+        """The executor names the run folder as it sees it, in a container or without one."""
+        for runs in (self._coordinator.runs, Path("/party/runs")):
+            text = text.replace(str(runs / self.work.name), str(self.out))
+        return text
+
     def refresh(self) -> None:
         if self.has_copy:
             self._copy_into(self.out)

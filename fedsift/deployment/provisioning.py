@@ -53,7 +53,16 @@ device = "auto"
 
 
 def provision_init(*, host: str, clients: str | Sequence[str], out: str | Path) -> Path:
-    """Write a folder for each client, and for the coordinator that they reach at `host`."""
+    """Write the keys and a folder for the coordinator and for each client, and return `out`.
+
+    Args:
+        host: Where clients reach the coordinator: `NAME`, or `NAME:PORT` if that is not 8443.
+        clients: Their names, as a list or with commas between.
+        out: A new or empty folder. It gets `coordinator/` and `clients/NAME/`.
+
+    Example:
+        fedsift.provision_init(host="hub.example.org", clients=["north", "south"], out="fed")
+    """
     out = Path(out).resolve()
     names = [n.strip() for n in (clients.split(",") if isinstance(clients, str) else clients)]
     problems = _name_problems(names)
@@ -85,7 +94,15 @@ def provision_init(*, host: str, clients: str | Sequence[str], out: str | Path) 
 
 
 def provision_add(client: str, *, dir: str | Path) -> Path:
-    """Write a new client's folder, and return it. A running coordinator admits it at once."""
+    """Write a new client's folder, and return it. A running coordinator admits it at once.
+
+    Args:
+        client: Its name: small letters, digits, - and _.
+        dir: What `provision_init` had as `out`.
+
+    Example:
+        folder = fedsift.provision_add("east", dir="fed")
+    """
     coordinator = _coordinator_in(Path(dir))
     raise_all(_name_problems([client]))
     folder = coordinator.path.parent / CLIENTS / client
@@ -98,7 +115,15 @@ def provision_add(client: str, *, dir: str | Path) -> Path:
 
 
 def provision_revoke(client: str, *, dir: str | Path) -> None:
-    """Withdraw a client's key. A running coordinator shuts it out, even during a run."""
+    """Withdraw a client's key. A running coordinator shuts it out, even during a run.
+
+    Args:
+        client: Its name.
+        dir: What `provision_init` had as `out`.
+
+    Example:
+        fedsift.provision_revoke("east", dir="fed")
+    """
     coordinator = _coordinator_in(Path(dir))
     if client not in (known := coordinator.public_keys()):
         raise unknown("client", client, known)

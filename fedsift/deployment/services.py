@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -12,12 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from fedsift.deployment.folders import LOOPBACK
+from fedsift.simulation.guard import start_guarded
 from fedsift.simulation.superlink import private_environment
-from fedsift_base.errors import InputError
-from fedsift_base.files import describe_write_failure
+from fedsift_base.events import receive
 
 TICK_SECONDS = 0.5
 SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 30.0
@@ -31,6 +28,7 @@ class Service:
 
     def __init__(self, command: Sequence[str | Path | int], environment: dict[str, str]) -> None:
         self._command = [str(word) for word in command]
+        self._name = self._command[0]
         self._environment = environment
         self._guard: subprocess.Popen[str] | None = None
         self._started = self._due = 0.0
@@ -44,7 +42,7 @@ class Service:
         """For a subclass to prepare each start."""
 
     def on_line(self, line: str) -> None:
-        log.info("%s", line)
+        log.info("%s", receive(line) or line)
 
     def tend(self) -> None:
         now = time.monotonic()
@@ -53,20 +51,11 @@ class Service:
             was_brief = now - self._started < LONGEST_PAUSE
             self._pause = min(2 * self._pause, LONGEST_PAUSE) if was_brief else SHORTEST_PAUSE
             self._due = now + self._pause
-            log.warning("%s ended. It starts again in %g s.", self._command[0], self._pause)
+            log.warning("%s ended. It starts again in %g s.", self._name, self._pause)
         if self._guard is None and now >= self._due:
             self.before_start()
             self._started = now
-            self._guard = subprocess.Popen(
-                [sys.executable, "-P", "-m", "fedsift.simulation.guard", *self._command],
-                env=self._environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
-                start_new_session=True,
-            )
+            self._guard = start_guarded(self._command, self._environment, None, subprocess.PIPE)
             threading.Thread(target=self._relay, args=(self._guard,), daemon=True).start()
 
     def stop(self) -> None:
@@ -119,18 +108,3 @@ def workplace(modules: Path) -> Iterator[tuple[Path, dict[str, str]]]:
         environment = private_environment(Path(scratch, "home")) | own
         environment["PYTHONPATH"] += f"{os.pathsep}{modules}"
         yield Path(scratch), environment
-
-
-@contextmanager
-def only_one(lock_file: Path, taken: str) -> Iterator[None]:
-    lock = FileLock(lock_file, timeout=0, mode=0o666)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(taken) from None
-    except OSError as error:
-        raise InputError(describe_write_failure(lock_file.parent, error)) from error
-    try:
-        yield
-    finally:
-        lock.release()

@@ -9,7 +9,15 @@ from fedsift_base.errors import InputError
 
 
 def serve(folder: str | Path, *, shard: str | Path | None = None) -> None:
-    """Serve a folder that `provision` wrote, until Ctrl-C or SIGTERM. A client needs `shard`."""
+    """Be the coordinator or a client, until Ctrl-C or SIGTERM. Call it from the main thread.
+
+    Args:
+        folder: A party's folder, which `provision_init` or `provision_add` wrote.
+        shard: A client's data, from `import_data`. The coordinator takes none.
+
+    Example:
+        fedsift.serve("fed/clients/north", shard="shard")
+    """
     client = ClientFolder(Path(folder).resolve())
     if coordinator := CoordinatorFolder.find(Path(folder)):
         if shard is not None:

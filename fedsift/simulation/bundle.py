@@ -1,6 +1,5 @@
 """The Flower app as a folder, made from the installed packages."""
 
-import importlib.util
 import shutil
 from pathlib import Path
 from typing import Any
@@ -9,34 +8,37 @@ import tomli_w
 
 from fed_protocol.settings import Settings
 
-PACKAGES = (
-    "server_app",
-    "client_app",
-    "strategies",
-    "fed_protocol",
-    "noisy_learning",
-    "noisy_data",
-    "fedsift_base",
-)
+ROOT = Path(__file__).parents[2]  # the checkout, or site-packages
+# What a run executes. A client pins it and has it reviewed, so importers and data sets stay out.
+INCLUDED = [
+    "/server_app/**/*.py",
+    "/client_app/**/*.py",
+    "/strategies/**/*.py",
+    "/fed_protocol/**/*.py",
+    "/noisy_learning/**/*.py",
+    "/noisy_data/__init__.py",
+    "/noisy_data/schema/**/*.py",
+    "/noisy_data/storage/**/*.py",
+    "/fedsift_base/**/*.py",
+]
 
 
 def app_table() -> dict[str, Any]:
     """The `[tool.flwr.app]` table. The checkout's pyproject.toml has the same one."""
     return {
         "publisher": "fedsift",
-        "fab-include": [f"/{package}/**/*.py" for package in PACKAGES],
+        "fab-include": INCLUDED,
         "components": {"serverapp": "server_app.app:app", "clientapp": "client_app.app:app"},
         "config": Settings().model_dump() | {"resume": ""},
     }
 
 
 def write_app(folder: Path) -> None:
-    for package in PACKAGES:
-        spec = importlib.util.find_spec(package)
-        assert spec is not None
-        assert spec.origin is not None
-        ignored = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(Path(spec.origin).parent, folder / package, ignore=ignored)
+    for pattern in INCLUDED:
+        for file in ROOT.glob(pattern.removeprefix("/")):
+            copy = folder / file.relative_to(ROOT)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
     project = {
         "name": "fedsift",
         "version": "0.0.0",

@@ -18,15 +18,17 @@ WATCH_SECONDS = 1.0
 
 def start_guarded(
     command: list[str], environment: dict[str, str], cwd: Path | None, output: IO[bytes] | int
-) -> "subprocess.Popen[bytes]":
+) -> "subprocess.Popen[str]":
     """Use it in a `with`: leaving closes the guard's input, and waits until all has ended."""
     return subprocess.Popen(
-        [sys.executable, "-m", __name__, *command],
+        [sys.executable, "-P", "-m", __name__, *command],
         env=environment,
         cwd=cwd,
         stdin=subprocess.PIPE,
         stdout=output,
         stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
         start_new_session=True,
     )
 

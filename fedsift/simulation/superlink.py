@@ -16,6 +16,7 @@ import tomli_w
 
 from fedsift.simulation.guard import start_guarded
 from fedsift_base.errors import RunError
+from server_app.relay import RELAY_VARIABLE
 
 CONNECTION = "fedsift"
 START_SECONDS = 120
@@ -56,6 +57,11 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def is_listening(host: str, port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0
+
+
 @dataclass(frozen=True)
 class SuperLink:
     environment: dict[str, str]
@@ -76,7 +82,7 @@ class SuperLink:
 @contextmanager
 def simulation_superlink(home: Path, cwd: Path | None = None) -> Iterator[SuperLink]:
     """Flower's own local SuperLink would outlive us, and keep its first caller's environment."""
-    environment, port = private_environment(home), free_port()
+    environment, port = private_environment(home) | {RELAY_VARIABLE: "1"}, free_port()
     flwr_home, log_path = Path(environment["FLWR_HOME"]), home / "superlink.log"
     flwr_home.mkdir(exist_ok=True)
     connections = {
@@ -92,12 +98,11 @@ def simulation_superlink(home: Path, cwd: Path | None = None) -> Iterator[SuperL
         yield SuperLink(environment)
 
 
-def _wait_until_listening(port: int, guard: "subprocess.Popen[bytes]", log_path: Path) -> None:
+def _wait_until_listening(port: int, guard: "subprocess.Popen[str]", log_path: Path) -> None:
     deadline = time.monotonic() + START_SECONDS
     while guard.poll() is None and time.monotonic() < deadline:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
+        if is_listening("127.0.0.1", port):
+            return
         time.sleep(0.05)
     raise RunError(
         f"Flower's SuperLink did not start:\n{log_path.read_text(errors='replace')[-2000:]}"

@@ -60,7 +60,7 @@ def run_driver(orders: Orders, take: Callable[[Event], None]) -> None:
         with start_guarded(command, environment, Path(os.sep), PIPE) as guard:
             assert guard.stdout is not None
             for raw in guard.stdout:
-                line, mark, content = raw.decode(errors="replace").rstrip().partition(EVENT_MARK)
+                line, mark, content = raw.rstrip().partition(EVENT_MARK)
                 if not mark:
                     others.append(line)
                     log.debug("%s", line)

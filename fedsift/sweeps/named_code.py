@@ -9,12 +9,12 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 from fed_protocol.settings import Settings
-from fedsift.simulation.bundle import PACKAGES
+from fedsift_base.registry import APP_PACKAGES
 from noisy_learning.methods import METHODS
 from noisy_learning.models import MODELS
 from strategies import STRATEGIES
 
-OURS = ("fedsift", *PACKAGES)
+OURS = ("fedsift", *APP_PACKAGES)
 # Of our code only these count, as people edit them in a checkout. The version covers the rest.
 EXTENSIBLE = ("noisy_learning.methods.", "noisy_learning.models.", "strategies.")
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}

@@ -8,7 +8,7 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from fed_protocol.run_format import RoundMetrics, Summary
-from fedsift_base.errors import InputError, RunError
+from fedsift_base.errors import InputError, ResumableError, RunError
 from fedsift_base.events import RoundFinished, emit
 from noisy_learning.arrays import Arrays, distance
 from noisy_learning.training.devices import torch_threads
@@ -53,7 +53,7 @@ def run_on_grid(launch: Launch, grid: Grid, roll: Roll | None = None) -> Summary
                 folder.commit(line, after)
             except RunError as error:
                 kept = f"{checkpoint.round} round(s) are kept: `fedsift resume {folder.path}`."
-                raise RunError(f"{error}\n{kept}") from error
+                raise ResumableError(f"{error}\n{kept}") from error
             checkpoint = after
             show(line)
             facts = line.model_dump(include={"round", "accuracy", "seconds"})

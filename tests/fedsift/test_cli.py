@@ -1,12 +1,18 @@
 import json
+import logging
 import subprocess
 import sys
 
 import pytest
+from rich.progress import Progress
 
 import fedsift
 from fedsift.cli import main
-from tests.support import STRATEGIES, metrics
+from fedsift.cli.terminal import showing_progress
+from fedsift_base.events import Advanced, RoundFinished, emit
+from fedsift_base.registry import APP_PACKAGES
+from tests.support import STRATEGIES, metrics, model_bytes
+from tests.sweeps.rigs import SCALED
 
 
 @pytest.fixture
@@ -151,3 +157,64 @@ def test_help_explains_the_argument(cli, command, words):
 
 def test_every_public_name_exists():
     assert all(getattr(fedsift, name) is not None for name in fedsift.__all__)
+
+
+def test_a_tuple_option_from_flags_a_file_and_python(cli, small_scene, tmp_path):
+    (tmp_path / "my_scaled.py").write_text(SCALED)
+    (tmp_path / "run.toml").write_text("method-options = { scales = [0.5, 4] }")
+    start = f"run --scene {small_scene} --method my_scaled:Scaled --rounds 1 --workers 1"
+    same = {"scene": small_scene, "method": "my_scaled:Scaled", "rounds": 1, "workers": 1}
+
+    cli(f"{start} --out flags --method-options scales=0.5,4")
+    cli(f"{start} --out file --config run.toml")
+    cli(f"{start} --out default")
+    fedsift.run(out="python", method_options={"scales": (0.5, 4)}, **same)
+
+    assert len({model_bytes(tmp_path / name) for name in ("flags", "file", "python")}) == 1
+    assert model_bytes(tmp_path / "default") != model_bytes(tmp_path / "flags")
+    assert cli("resume python --rounds 2")[0] == 0
+
+
+def test_a_users_modules_with_our_names_do_not_disturb_the_command(small_scene, tmp_path):
+    for name in APP_PACKAGES[:-1]:
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('not ours')")
+    flags = ["--scene", small_scene, "--out=run", "--rounds=1", "--workers=2"]
+
+    subprocess.run([sys.executable, "-m", "fedsift", "run", *flags], cwd=tmp_path, check=True)
+
+    assert metrics(tmp_path / "run")[0]["samples"] == 300
+
+
+@pytest.mark.parametrize("file", ["strategies.py", "noisy_data/__init__.py"])
+def test_a_module_that_hides_ours_from_a_script_is_named(file, tmp_path):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).touch()
+    (script := tmp_path / "train.py").write_text("import fedsift\nfedsift.run()")
+
+    error = subprocess.run([sys.executable, script], capture_output=True, text=True).stderr
+
+    assert f"InputError: {tmp_path / file} hides" in error
+
+
+@pytest.mark.parametrize("name", ["strategies", "json"])
+def test_a_plug_in_whose_name_is_taken_is_named(name, cli, small_scene, tmp_path):
+    (tmp_path / f"{name}.py").write_text("class Mine: ...")
+
+    code, _, error = cli(f"run --scene {small_scene} --out r --strategy {name}:Mine")
+
+    assert code == 2
+    assert f"{tmp_path / name}.py has the same name" in error
+
+
+def test_a_terminals_bar_follows_events_and_not_lines_that_look_like_them(monkeypatch, capsys):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    updates = []
+    monkeypatch.setattr(Progress, "update", lambda *_, **new: updates.append(new["completed"]))
+
+    with showing_progress():
+        emit(RoundFinished(round=2, rounds=9, accuracy=0.5, clients=1, seconds=1))
+        logging.getLogger("fedsift").info("Round 5/9: a user's own line")
+        emit(Advanced(text="Reading", done=7, total=8))
+
+    assert updates == [2, 7]
+    assert "a user's own line" in capsys.readouterr().out

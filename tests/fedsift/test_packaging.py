@@ -4,11 +4,26 @@ import os
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
+from importlib import metadata
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
+from fedsift.deployment.image_context import requirements
 from tests.conftest import ROOT
 from tests.support import metrics
+
+
+def test_the_bounds_admit_the_versions_under_test_and_none_that_is_known_to_fail():
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    bounds = {each.name: each.specifier for each in map(Requirement, declared)}
+
+    assert [name for name in bounds if metadata.version(name) not in bounds[name]] == []
+    assert "0.17.5" not in bounds["typer"]
+    assert "3.0" not in bounds["ray"]
+    assert "ray==" not in requirements()
 
 
 def test_the_installed_wheel_provisions_and_runs_a_simulation(small_scene, tmp_path):

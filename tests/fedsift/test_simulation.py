@@ -9,9 +9,10 @@ import psutil
 import pytest
 
 import fedsift
-from fedsift.simulation.bundle import PACKAGES
 from fedsift.simulation.launcher import flwr_run
 from fedsift.simulation.superlink import simulation_superlink
+from fedsift_base.events import RoundFinished, subscribed
+from fedsift_base.registry import APP_PACKAGES
 from tests.conftest import ROOT
 from tests.support import (
     STRATEGIES,
@@ -36,7 +37,7 @@ FOUR_NODES = "num-supernodes=4 client-resources-num-cpus=1 init-args-num-cpus={}
 def checkout(tmp_path_factory):
     """The project as `flwr run .` sees it, less the slow walk through `.venv`."""
     folder = tmp_path_factory.mktemp("checkout") / "fedsift"
-    for package in PACKAGES:
+    for package in APP_PACKAGES:
         shutil.copytree(ROOT / package, folder / package)
     shutil.copy(ROOT / "pyproject.toml", folder)
     return folder
@@ -58,11 +59,15 @@ def test_flowers_grid_gives_the_local_grids_weights(
 ):
     settings = {"scene": small_scene, "strategy": strategy, **SETTINGS}
     config = run_config(out=tmp_path / "flower", grid="flower", **settings)
+    heard = []
 
-    with caplog.at_level("INFO", "fedsift"):
+    with caplog.at_level("INFO", "fedsift"), subscribed(heard.append):
         flwr_run(superlink, checkout, config, FOUR_NODES.format(2 if strategy == "chunked" else 1))
 
     assert "Grid: flower" in caplog.text
+    assert [e.accuracy for e in heard if isinstance(e, RoundFinished)] == [
+        line["accuracy"] for line in metrics(tmp_path / "flower")
+    ]
     fedsift.run(out=tmp_path / "local", **settings)
     assert model_bytes(tmp_path / "flower") == model_bytes(tmp_path / "local")
 

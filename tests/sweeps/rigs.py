@@ -23,6 +23,21 @@ class Mine(fedsift.Method):
         return SCALE * torch.nn.functional.cross_entropy(model(batch.inputs), batch.labels)
 """
 
+SCALED = """
+import math
+import torch
+import fedsift
+
+class Scaled(fedsift.Method):
+    class Options(fedsift.Options):
+        scales: tuple[float, ...] = (1.0, 1.0)
+        shift: float = 0.0
+
+    def loss(self, model, batch, state, moment):
+        logits = math.prod(self.options.scales) * model(batch.inputs)
+        return torch.nn.functional.cross_entropy(logits, batch.labels)
+"""
+
 
 def write_sweep(folder, text):
     file = folder / "sweep.toml"

@@ -25,10 +25,16 @@ SOURCES: dict[str, Callable[[Path | None], Dataset]] = {
 }
 
 
+class SourceError(InputError):
+    """A data set could not be fetched or read, so no scene can be built from it."""
+
+
 def load_dataset(name: str, source: Path | None = None) -> Dataset:
     if name not in SOURCES:
         raise unknown("data set", name, SOURCES)
     try:
         return SOURCES[name](source)
+    except InputError as error:
+        raise SourceError(str(error), problems=error.problems) from error
     except OSError as error:  # such as a folder that may not be searched
-        raise InputError(f"Cannot read the files of {name}: {error}. Check --source.") from error
+        raise SourceError(f"Cannot read the files of {name}: {error}. Check --source.") from error

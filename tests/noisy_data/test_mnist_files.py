@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets import load_dataset
+from noisy_data.datasets import SourceError, load_dataset
 from tests.noisy_data.makers import idx_bytes, pixels, write_mnist
 
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
@@ -57,7 +57,7 @@ def test_a_faulty_file_is_refused(tmp_path, message):
     name, content = FAULTS[message]
     (write_mnist(tmp_path) / name).write_bytes(content)
 
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(SourceError, match=message):
         load_dataset("mnist", tmp_path)
 
 

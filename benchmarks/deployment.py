@@ -20,9 +20,9 @@ from noisy_data.datasets import load_dataset
 from noisy_data.storage.scene import open_scene
 from noisy_data.synthesis.build import Recipe, write_scene
 from noisy_learning.training.devices import torch_threads
+from server_app.runner.coordinator import next_round
 from server_app.runner.launch import new_launch
-from server_app.runner.traffic import next_round
-from strategies.engine.loop import Turnout
+from strategies.engine.loop import Availability
 from tests.loopback import Loopback
 
 BATCH, ROUNDS, TEST_SAMPLES = 128, 6, 100
@@ -145,15 +145,16 @@ def ten_nodes(bench: Bench) -> Iterator[Row]:
 def links(bench: Bench) -> Iterator[tuple[object, ...]]:
     """Worked out from the figures that a run prints, not measured."""
     scene = open_scene(bench.scene(10))
+    rules = {"allows_gradients": True, "min_chunk": 1}
     clients = [
-        Client(node, ClientFacts.of(shard, shard.manifest.name, True, 1))
+        Client(node, ClientFacts(**shard.manifest.model_dump(), **rules))
         for node, shard in enumerate(scene.clients)
     ]
     for model in ("cnn", "resnet18"):
         for strategy in STRATEGIES:
             values = {"scene": scene.folder, "out": bench.new_folder(), "strategy": strategy}
             launch = new_launch(Settings.parse(values | {"model": model}), "local")
-            cost = next_round(launch.plan, Turnout(clients, {}), launch.checkpoint)
+            cost = next_round(launch.plan, None, Availability(clients, {}), launch.checkpoint)
             waiting, sending = cost.trips * TRIP_SECONDS, 8 * cost.bytes / BITS_A_SECOND
             figures = f"{cost.bytes / 1e6:,.1f}", f"{waiting:,.2f}", f"{sending:,.1f}"
             yield model, strategy, cost.steps, cost.trips, *figures

@@ -40,10 +40,10 @@ Epoch = Callable[[], float]
 def our_epoch(shard: Shard, device: torch.device) -> Epoch:
     setup = Setup(shard.manifest.task, "weighted-fedavg", stepwise=False)
     method = CrossEntropy(CrossEntropy.Options(), setup)
-    learner = Learner(method, lambda: VGG16.network(method, 1, device), 1)
+    learner = Learner(method, lambda: VGG16.network(method, 1, device), SGD, 1)
     samples, weights = cifar_samples(shard, device), learner.network.weights()
     visit = Visit("client", samples, weights, {}, {}, Progress(1, 1))
-    return lambda: learner.train(visit, SGD, 1, BATCH).loss
+    return lambda: learner.train(visit, 1, BATCH).loss
 
 
 def baseline_epoch(shard: Shard, device: torch.device, workers: int) -> Epoch:

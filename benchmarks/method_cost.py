@@ -39,14 +39,13 @@ def _epoch(scene: Path, work: Path, method_name: str) -> Callable[[], float]:
     given = {"scene": scene, "out": work, "method": method_name, "model": "cnn", "device": "cpu"}
     plan = make_plan(Settings.parse(given))
     job, network, shard = plan.job, plan.network, plan.scene.clients[0]
-    learner = Learner(job.method(), lambda: network, job.settings.seed)
+    learner = Learner(job.method(), lambda: network, job.update().optimizer, job.settings.seed)
     samples = Samples(shard, job.task, job.augmentation(), network.device)
     visit = Visit(shard.manifest.name, samples, network.weights(), {}, {}, Progress(1, 1))
-    optimizer = job.update().optimizer
 
     def seconds() -> float:
         start = time.perf_counter()
-        learner.train(visit, optimizer, 1, BATCH)
+        learner.train(visit, 1, BATCH)
         return time.perf_counter() - start
 
     return seconds

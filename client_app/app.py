@@ -1,34 +1,94 @@
-"""The ClientApp: which handler answers which message."""
+"""The ClientApp: its answer to each kind of message, and what it says when it fails."""
 
+import logging
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from flwr.app import Context, Error, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from client_app import handlers
-from client_app.guard import discreetly
-from client_app.node import Node, RefusalError, is_deployed
-from client_app.session import LocalClient, client_for
-from fed_protocol import messages
+from client_app.policy import Policy, RefusalError, is_deployed
+from client_app.session import Node, Responder, node_for, round_of
+from fed_protocol import messages as m
+from fed_protocol.operations.base import decode, encode
 from fed_protocol.settings import Settings
+from fed_protocol.transforms import chain
 from fed_protocol.transport.stream.client import StreamClient
 from noisy_data.storage.shard import open_shard
 from noisy_learning.training.devices import torch_threads
 
 APP_PATH = "client_app.app:app"
-HANDLERS: dict[str, Callable[[LocalClient, Message], RecordDict]] = {
-    messages.DESCRIBE: handlers.describe,
-    messages.TRAIN: handlers.train,
-    messages.PREPARE: handlers.prepare,
-    messages.GRADIENT: handlers.gradient,
-    messages.HANDOFF: handlers.handoff,
-    messages.SUMMARISE: handlers.summarise,
-    messages.EVALUATE: handlers.evaluate,
-    messages.FINISH: handlers.finish,
+
+log = logging.getLogger("flwr")  # the one that a node's process shows
+
+
+def reporting_failure(
+    message: Message, context: Context, answer: Callable[[Message, Context], Message]
+) -> Message:
+    """An exception's text may quote a sample or a file name, so a deployed client keeps it."""
+    try:
+        return answer(message, context)
+    except Exception as error:
+        frame, kind = traceback.extract_tb(error.__traceback__)[-1], type(error).__name__
+        code = m.DECLINED
+        if not is_deployed(context):
+            place = f'File "{frame.filename}", line {frame.lineno}, in {frame.name}'
+            cause = " ".join(str(error).split())
+            code, reason = m.RAISED, f"{kind}: {cause} ({place})\n{traceback.format_exc()}"
+        elif isinstance(error, RefusalError):
+            log.warning("Refused a request: %s", error)
+            reason = f"refused: {error}"
+        else:
+            log.exception("A request failed. The coordinator learns only its type and place.")
+            place = f"{Path(frame.filename).name}:{frame.lineno}"
+            reason = f"failed with {kind} at {place}; its own log has the details"
+    return Message(Error(code, reason), reply_to=message)
+
+
+def _describe(node: Node, message: Message) -> RecordDict:
+    return m.to_facts(node.describe(round_of(message)))
+
+
+def _keep_frozen(node: Node, message: Message) -> RecordDict:
+    if node.own_run:
+        node.own_run.keep_frozen(m.read_values(message, m.ARRAYS)[m.ARRAYS])
+    return RecordDict()
+
+
+def _finish(node: Node, message: Message) -> RecordDict:
+    if node.own_run:
+        node.learner.network.load(m.read_arrays(message))
+        node.own_run.keep(node.learner.network.named_weights())
+    return RecordDict()
+
+
+def _operate(node: Node, message: Message) -> RecordDict:
+    settings, client = node.session.job.settings, Responder(node, message)
+    operation = node.policy.admitted(message, settings.strategy)
+    request = decode(operation.Request, message, m.CONFIG)
+    if not operation.whole_shard:
+        node.policy.check_chunk(request.start, request.count, len(node.samples))
+    arrays, numbers = encode(operation.run(client, request))
+    for link in chain(settings, operation):
+        arrays = {name: link.at_client(each) for name, each in arrays.items()}
+    content = RecordDict({name: m.to_record(each) for name, each in arrays.items()})
+    content[m.METRICS] = MetricRecord(numbers)
+    if client.summary:
+        content[m.NOTES] = m.to_notes(client.summary)
+    if client.saved:
+        content[m.SAVED] = ConfigRecord(dict.fromkeys(client.saved, True))
+    return content
+
+
+HANDLERS: dict[str, Callable[[Node, Message], RecordDict]] = {
+    m.DESCRIBE: _describe,
+    m.FROZEN: _keep_frozen,
+    m.FINISH: _finish,
+    **dict.fromkeys(m.OPERATION_TYPES, _operate),
 }
 
-app = ClientApp(mods=[discreetly])
+app = ClientApp(mods=[reporting_failure])
 
 
 @app.query("node")
@@ -36,13 +96,11 @@ def _node(message: Message, context: Context) -> Message:
     partitions = context.node_config.get("num-partitions")
     client = None
     if is_deployed(context):
-        node = Node.of(context, Settings())
-        client = node.facts(open_shard(node.shard))
-        node.check_size(client.size)
-    facts = messages.NodeFacts(
-        partitions=None if partitions is None else int(partitions), client=client
-    )
-    return Message(messages.to_facts(facts), reply_to=message)
+        policy = Policy.of(context, Settings())
+        client = policy.facts(open_shard(policy.shard))
+        policy.check_size(client.size)
+    facts = m.NodeFacts(partitions=None if partitions is None else int(partitions), client=client)
+    return Message(m.to_facts(facts), reply_to=message)
 
 
 @app.query("stream")
@@ -50,24 +108,24 @@ def _stream(message: Message, context: Context) -> Message:
     """Serve a whole run from this process. Where to dial is the node's own choice."""
 
     def route(request: Message, context: Context) -> Message:
-        is_node = request.metadata.message_type == messages.NODE
+        is_node = request.metadata.message_type == m.NODE
         return (_node if is_node else _answer)(request, context)
 
     config = context.node_config
     if "stream" not in config or "root-certificates" not in config:
         raise RefusalError("Its node config has no stream to dial. Use --grid flower.")
     authority = Path(str(config["root-certificates"])).read_bytes()
-    token = messages.read_values(message)[messages.TOKEN]
+    token = m.read_values(message)[m.TOKEN]
     stream = StreamClient(str(config["stream"]), authority, context.node_id, token)
-    if ending := stream.serve(lambda request: discreetly(request, context, route)):
-        return Message(Error(messages.NODE_LOST, ending), reply_to=message)
+    if ending := stream.serve(lambda request: reporting_failure(request, context, route)):
+        return Message(Error(m.NODE_LOST, ending), reply_to=message)
     return Message(RecordDict(), reply_to=message)
 
 
 def _answer(message: Message, context: Context) -> Message:
-    client = client_for(message, context)
-    with torch_threads(client.session.job.settings.threads):
-        return Message(HANDLERS[message.metadata.message_type](client, message), reply_to=message)
+    node = node_for(message, context)
+    with torch_threads(node.session.job.settings.threads):
+        return Message(HANDLERS[message.metadata.message_type](node, message), reply_to=message)
 
 
 for _message_type in HANDLERS:

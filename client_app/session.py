@@ -1,22 +1,24 @@
-"""What a process keeps between the messages of one run."""
+"""What a process keeps between the messages of one run, and the client that operations see."""
 
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from pathlib import Path
 
 from flwr.app import Context, Message
 
-from client_app.guard import vetted
-from client_app.node import Node
-from client_app.own_run import OwnRun
-from client_app.state_store import StateStore
-from fed_protocol import messages
+from client_app.policy import Policy, RefusalError, vetted
+from client_app.state import FINISHED, PREPARED, OwnRun, StateStore
+from fed_protocol import messages as m
 from fed_protocol.job import Job
+from fed_protocol.operations.client import LocalClient
+from fed_protocol.run_format import FROZEN_WEIGHTS
 from fed_protocol.settings import Settings
 from noisy_data.storage.shard import Shard, open_shard
+from noisy_learning.arrays import Arrays
 from noisy_learning.data.samples import Samples
 from noisy_learning.methods.base import Progress, State
 from noisy_learning.training.devices import resolve_device
-from noisy_learning.training.learner import Learner, Visit
+from noisy_learning.training.learner import GradientHook, Learner, Visit
+from noisy_learning.training.network import Network
 
 
 class Session:
@@ -25,37 +27,52 @@ class Session:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.device = resolve_device(job.settings.device)
-        self.update = job.update()
-        self._clients: dict[int, LocalClient] = {}
+        self._nodes: dict[int, Node] = {}
+        self._learner: Learner | None = None
 
-    @cached_property
+    def node(self, context: Context) -> "Node":
+        if context.node_id not in self._nodes:
+            self._nodes[context.node_id] = Node(self, Policy.of(context, self.job.settings))
+        return self._nodes[context.node_id]
+
+    def network(self) -> Network:
+        return self.job.blueprint().network(self.job.method(), self.job.settings.seed, self.device)
+
+    def learner(self, frozen: Path) -> Learner:
+        def make_network() -> Network:
+            network = self.network()
+            if not network.load_frozen(frozen, job.frozen):
+                raise RefusalError("It lacks the model's frozen weights, which need a state-dir.")
+            return network
+
+        job = self.job
+        if self._learner is None:
+            optimizer = job.update().optimizer
+            self._learner = Learner(job.method(), make_network, optimizer, job.settings.seed)
+        return self._learner
+
+
+class Node:
+    """One client's data and state, for as long as the run."""
+
+    def __init__(self, session: Session, policy: Policy) -> None:
+        self.session, self.policy, job = session, policy, session.job
+        self.shard = open_shard(policy.shard)
+        policy.check_size(self.shard.manifest.size)
+        states, self.own_run = policy.state_dir, None
+        self.frozen = Path(job.settings.out) / FROZEN_WEIGHTS
+        if states and policy.deployed:
+            self.own_run = OwnRun(states / job.run_id, job, self.shard)
+            states, self.frozen = self.own_run.states, self.own_run.frozen
+        folder = states and states / self.shard.manifest.name / job.run_id
+        self.stores = {
+            m.METHOD_STATE: StateStore(folder, session.device),
+            m.STRATEGY_STATE: StateStore(folder and folder / m.STRATEGY_STATE, session.device),
+        }
+
+    @property
     def learner(self) -> Learner:
-        method, blueprint, seed = self.job.method(), self.job.blueprint(), self.job.settings.seed
-        return Learner(method, lambda: blueprint.network(method, seed, self.device), seed)
-
-    def client(self, context: Context) -> "LocalClient":
-        if context.node_id not in self._clients:
-            node = Node.of(context, self.job.settings)
-            shard = open_shard(node.shard)
-            node.check_size(shard.manifest.size)
-            states, own_run = node.state_dir, None
-            if states and node.deployed:
-                own_run = OwnRun(states / self.job.run_id, self.job, shard)
-                states = own_run.states
-            store = StateStore(
-                states and states / shard.manifest.name / self.job.run_id, self.device
-            )
-            self._clients[context.node_id] = LocalClient(self, node, shard, store, own_run)
-        return self._clients[context.node_id]
-
-
-@dataclass
-class LocalClient:
-    session: Session
-    node: Node
-    shard: Shard
-    store: StateStore
-    own_run: OwnRun | None
+        return self.session.learner(self.frozen)
 
     @cached_property
     def samples(self) -> Samples:
@@ -63,31 +80,95 @@ class LocalClient:
 
     @cached_property
     def scored_samples(self) -> Samples:
-        holdout = self.node.holdout_of(self.shard)
+        holdout = self.policy.holdout_of(self.shard)
         return self._samples_of(holdout) if holdout else self.samples
+
+    def describe(self, committed: int) -> m.ClientFacts:
+        """Drop what a broken round left behind, and say what is here."""
+        for store in self.stores.values():
+            store.forget(after=committed)
+        saved = {name: last for name, store in self.stores.items() if (last := store.last_round())}
+        checksum, lacks_frozen = self.session.job.frozen, False
+        if checksum and self.policy.deployed:  # the others read the run's own folder
+            lacks_frozen = not self.session.network().load_frozen(self.frozen, checksum)
+        own = {"saved": saved, "lacks_frozen": lacks_frozen}
+        return self.policy.facts(self.shard).model_copy(update=own)
 
     def _samples_of(self, shard: Shard) -> Samples:
         job = self.session.job
         return Samples(shard, job.task, job.augmentation(), self.session.device)
 
-    def visit(self, message: Message, state: State) -> Visit:
-        return Visit(
-            client=self.shard.manifest.name,
-            samples=self.samples,
-            weights=messages.read_arrays(message),
-            state=state,
-            advice=messages.read_notes(message),
-            progress=Progress(round_of(message), self.session.job.horizon),
-        )
+
+class Responder(LocalClient):
+    """A node as it answers one message. It notes what must go along with the reply."""
+
+    def __init__(self, node: Node, message: Message) -> None:
+        self.job = node.session.job
+        self.progress = Progress(round_of(message), self.job.horizon)
+        self.summary: Arrays = {}
+        self.saved: set[str] = set()
+        self._node, self._message, self._round = node, message, self.progress.round
+        self._states = node.stores[m.METHOD_STATE]
+
+    @property
+    def samples(self) -> Samples:
+        return self._node.samples
+
+    def train(self, weights: Arrays, hook: GradientHook | None = None) -> tuple[Arrays, float]:
+        visit, settings = self._visit(weights, self._states.before(self._round)), self.job.settings
+        trained = self._node.learner.train(visit, settings.local_epochs, settings.batch_size, hook)
+        self._save(m.METHOD_STATE, FINISHED, trained.state)
+        self.summary = trained.summary
+        return trained.weights, trained.loss
+
+    def gradient(self, weights: Arrays, epoch: int, start: int, count: int) -> tuple[Arrays, float]:
+        self._node.policy.check_chunk(start, count, len(self.samples))
+        visit = self._visit(weights, self._states.during(self._round))
+        return self._node.learner.gradient(visit, epoch, start, count)
+
+    def score(self, weights: Arrays) -> tuple[int, float, float]:
+        network, samples = self._node.learner.network, self._node.scored_samples
+        network.load(weights)
+        return len(samples), *samples.score(network.module)
+
+    def prepare(self, weights: Arrays) -> None:
+        visit = self._visit(weights, self._states.before(self._round))
+        self._save(m.METHOD_STATE, PREPARED, self._node.learner.prepare(visit))
+
+    def summarise(self, weights: Arrays) -> None:
+        visit = self._visit(weights, self._states.during(self._round))
+        state, self.summary = self._node.learner.summarise(visit)
+        self._save(m.METHOD_STATE, FINISHED, state)
+
+    def load_state(self) -> State:
+        return self._strategy_states().before(self._round + 1)
+
+    def save_state(self, state: State) -> None:
+        self._strategy_states()
+        self._save(m.STRATEGY_STATE, FINISHED, state)
+
+    def _strategy_states(self) -> StateStore:
+        """The store, without the rounds whose reply the server did not take."""
+        store = self._node.stores[m.STRATEGY_STATE]
+        store.forget(after=m.read_values(self._message)[m.STATE_ROUND], before=self._round)
+        return store
+
+    def _save(self, store: str, stage: int, state: State) -> None:
+        if self._node.stores[store].save((self._round, stage), state):
+            self.saved.add(store)
+
+    def _visit(self, weights: Arrays, state: State) -> Visit:
+        name, advice = self._node.shard.manifest.name, m.read_notes(self._message)
+        return Visit(name, self.samples, weights, state, advice, self.progress)
 
 
 def round_of(message: Message) -> int:
-    return int(messages.read_values(message)[messages.ROUND])
+    return int(m.read_values(message)[m.ROUND])
 
 
-def client_for(message: Message, context: Context) -> LocalClient:
-    job = messages.read_values(message).get(messages.JOB) or _job_from_run_config(context)
-    return _session(vetted(job, context)).client(context)
+def node_for(message: Message, context: Context) -> Node:
+    job = m.read_values(message).get(m.JOB) or _job_from_run_config(context)
+    return _session(vetted(job, context)).node(context)
 
 
 @lru_cache(maxsize=1)
@@ -103,7 +184,7 @@ def _job_from_run_config(context: Context) -> str:
         run_id=str(context.run_id),
         launch_id="",
         settings=settings,
-        task=open_shard(Node.of(context, settings).shard).manifest.task,
+        task=open_shard(Policy.of(context, settings).shard).manifest.task,
         horizon=settings.rounds,
         stepwise=False,
     ).model_dump_json()

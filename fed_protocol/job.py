@@ -26,6 +26,7 @@ class Job(BaseModel):
     task: Task
     horizon: int  # the rounds first planned
     stepwise: bool
+    frozen: str = ""  # the checksum of the weights that never change, and so stay out of messages
 
     def method(self) -> Method:
         name = self.settings.method
@@ -55,6 +56,7 @@ class Job(BaseModel):
             norm=settings.norm,
             precision=settings.precision,
             init_weights=settings.init_weights,
+            holds_frozen=bool(self.frozen),
         )
 
     def update(self) -> GlobalUpdate:

@@ -2,9 +2,9 @@
 
 import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from noisy_data.schema.task import Task
-from noisy_data.storage.shard import Shard
 from noisy_learning.arrays import Arrays
 
 # Message types
@@ -21,38 +20,32 @@ NODE = "query.node"
 STREAM = "query.stream"  # an invitation to dial; it is answered when the stream ends
 DESCRIBE = "query.describe"
 FINISH = "query.finish"  # the final model, for a deployed client to keep
-TRAIN = "train"
-PREPARE = "train.prepare"
-GRADIENT = "train.gradient"
-HANDOFF = "train.handoff"
-SUMMARISE = "train.summarise"
-EVALUATE = "evaluate"
+FROZEN = "query.frozen"  # the weights that never change, for a deployed client that lacks them
+TRAIN, EVALUATE = "train", "evaluate"
+PREPARE, SUMMARISE = "train.prepare", "train.summarise"
+GRADIENT, HANDOFF = "train.gradient", "train.handoff"
+OPERATION = "train.operation"  # any other
+OPERATION_TYPES = (TRAIN, EVALUATE, PREPARE, SUMMARISE, GRADIENT, HANDOFF, OPERATION)
 
-# Records
+# Records. An operation's `Arrays` fields add theirs.
 ARRAYS = "arrays"  # the model
-SLOPE = "gradient"  # laid out like the model: a gradient, with the buffers after its forward pass
-CARRIED = "carried"  # the optimiser's state and the weight average, on their way to a host
-CONFIG = "config"
-METRICS = "metrics"
+CONFIG = "config"  # a request's single values
+METRICS = "metrics"  # a reply's
 NOTES = "notes"  # a method's advice going down, or its summary going up
 FACTS = "facts"
+SAVED = "saved"  # the stores to which a client has just written
+METHOD_STATE, STRATEGY_STATE = "method", "strategy"
+STORES = frozenset((METHOD_STATE, STRATEGY_STATE))
 
 # Keys in CONFIG
 JOB = "job"
 TOKEN = "token"
 ROUND = "server-round"
-PROXIMAL = "proximal-mu"
-EPOCH, START, COUNT = "epoch", "start", "count"
-RUNNING_COUNT, RUNNING_LOSS, STEP_AT = "running-count", "running-loss", "step-at"
-
-# Keys in METRICS
-EXAMPLES = "num-examples"
-LOSS = "loss"
-ACCURACY = "accuracy"
-
+OPERATION_KEY = "operation"
+STATE_ROUND = "state-round"  # the last round whose strategy state the server has accepted
 
 # Error codes, clear of Flower's. Their reasons finish a sentence that starts with a client's name.
-DECLINED, NODE_LOST = 100, 101
+DECLINED, NODE_LOST, RAISED = 100, 101, 102
 FLOWERS_ERRORS = {
     1: "could not load the ClientApp",
     **dict.fromkeys((3, 4, 5), "lost its connection"),
@@ -71,6 +64,9 @@ class ClientFacts(BaseModel):
     min_chunk: int = Field(ge=1)
     holdout: int = Field(0, ge=0, le=10**9)  # samples that it scores on
     deployed: bool = False
+    refuses: tuple[str, ...] = ()  # operations, by name
+    saved: dict[str, int] = {}  # by store, the last round of which it holds this run's state
+    lacks_frozen: bool = False
 
     @field_validator("task")
     @classmethod
@@ -79,13 +75,6 @@ class ClientFacts(BaseModel):
         if not (fits and all(map(math.isfinite, task.mean + task.std)) and min(task.std) > 0):
             raise ValueError("the pixel statistics cannot normalise these inputs")
         return task
-
-    @classmethod
-    def of(cls, shard: Shard, name: str, allows_gradients: bool, min_chunk: int) -> Self:
-        size, task = shard.manifest.size, shard.manifest.task
-        return cls(
-            name=name, size=size, task=task, allows_gradients=allows_gradients, min_chunk=min_chunk
-        )
 
 
 class NodeFacts(BaseModel):
@@ -97,8 +86,10 @@ class NodeFacts(BaseModel):
 
 @dataclass(frozen=True)
 class Client:
+    """A client as the server knows it: its `name`, and its `size` in samples."""
+
     node_id: int
-    facts: ClientFacts
+    facts: ClientFacts = field(compare=False)
 
     @property
     def name(self) -> str:
@@ -113,7 +104,7 @@ def to_record(arrays: Arrays) -> ArrayRecord:
     """Encode as Flower does, in `.npy` form, without the cost of `np.save`."""
     record = ArrayRecord()
     for name, array in arrays.items():
-        dtype = array.dtype.name
+        dtype = dtype_name(array.dtype)
         data = b"".join([_npy_header(dtype, array.shape), np.ascontiguousarray(array).data])
         record[name] = Array(dtype, array.shape, "numpy.ndarray", data)
     return record
@@ -166,8 +157,14 @@ def payload_bytes(message: Message) -> int:
     return total
 
 
-def encoded_bytes(array: NDArray[Any]) -> int:
-    return len(_npy_header(array.dtype.name, array.shape)) + array.nbytes
+def encoded_bytes(arrays: Arrays) -> int:
+    return sum(len(_npy_header(dtype_name(a.dtype), a.shape)) + a.nbytes for a in arrays.values())
+
+
+@lru_cache(maxsize=64)
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """NumPy works the name out anew each time, which a round of many small steps feels."""
+    return dtype.name
 
 
 def absence_reason(reply: Message | None) -> str:

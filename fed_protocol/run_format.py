@@ -4,7 +4,7 @@ import platform
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -12,9 +12,13 @@ from fedsift_base.errors import InputError
 from fedsift_base.manifest import Manifest
 from noisy_data.schema.task import Task
 
+if TYPE_CHECKING:  # it imports torch, which a report does without
+    from fed_protocol.job import Job
+
 METRICS, MODEL = "metrics.jsonl", "model.safetensors"
 CHECKPOINT, LOCK = Path("checkpoint", "server.safetensors"), Path("checkpoint", "lock")
 CLIENT_STATES = Path("checkpoint", "clients")
+FROZEN_WEIGHTS = Path("checkpoint", "frozen.safetensors")
 AT_A_CLIENT = "client"  # the `on` of a client's own copy
 LAST = 10
 NOISE_RATE = "noise_rate"
@@ -29,12 +33,24 @@ class RunConfig(Manifest):
     settings: dict[str, Any]
     horizon: int  # the rounds first planned, over which schedules run
     stepwise: bool = False
+    frozen: str = ""  # the checksum of FROZEN_WEIGHTS; if empty, they are among the buffers
     on: str
     task: Task
     scene_checksum: str  # in a deployment, of the one shard that this party has, if any
     versions: dict[str, str]
     sizes: dict[str, int] = {}  # of every client that a deployed run has met
     method_builds_model: bool | None = None  # if not, the model loads without the method
+
+    @classmethod
+    def of(cls, job: "Job", on: str, scene_checksum: str) -> Self:
+        return cls(
+            **job.model_dump(include={"run_id", "horizon", "stepwise", "frozen", "task"}),
+            settings=job.settings.model_dump(exclude={"force"}),
+            on=on,
+            scene_checksum=scene_checksum,
+            versions=library_versions(),
+            method_builds_model=job.method().overrides("build"),
+        )
 
 
 def is_run(folder: Path) -> bool:

@@ -24,11 +24,7 @@ class Settings(Options):
     out: str = Field("", description="The run folder to write.")
     force: bool = Field(False, description="Replace the run that is in --out.")
 
-    strategy: str = Field(
-        "weighted-fedavg",
-        description="Who trains when: fedavg, weighted-fedavg, cycle, chunked, semi-centralized, "
-        f"fedprox, fedadam, fedmedian, fedtrimmedavg, krum, {OWN}",
-    )
+    strategy: str = Field("weighted-fedavg", description=f"Who trains when: a built-in one, {OWN}")
     strategy_options: str = Field("", description="The strategy's own settings: name=value,...")
     method: str = Field(
         "ce", description=f"How to learn from noisy labels: {', '.join(METHODS)}, {OWN}"

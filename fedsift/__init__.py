@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING, Any
 from fedsift_base.registry import refuse_hidden_packages
 
 if TYPE_CHECKING:
+    from fed_protocol.messages import Client
+    from fed_protocol.operations.base import Operation
+    from fed_protocol.operations.client import LocalClient
+    from fed_protocol.operations.common import Train
     from fedsift.api.demo import demo
     from fedsift.api.runs import resume, run
     from fedsift.api.scenes import build, inspect
@@ -20,21 +24,33 @@ if TYPE_CHECKING:
     from fedsift.sweeps.verbs import sweep
     from fedsift_base.errors import InputError, RunError
     from fedsift_base.options import Options
+    from noisy_data.schema.task import Task
+    from noisy_learning.arrays import Arrays, ArraySpec
     from noisy_learning.data.samples import Batch, Samples
-    from noisy_learning.methods.base import Method, Moment, Progress, State
+    from noisy_learning.methods.base import Method, Moment, Progress, Setup, State
     from strategies.engine.base import RoundStrategy
+    from strategies.engine.round import Round
 
 __all__ = [
+    "ArraySpec",
+    "Arrays",
     "Batch",
+    "Client",
     "InputError",
+    "LocalClient",
     "Method",
     "Moment",
+    "Operation",
     "Options",
     "Progress",
+    "Round",
     "RoundStrategy",
     "RunError",
     "Samples",
+    "Setup",
     "State",
+    "Task",
+    "Train",
     "audit",
     "build",
     "demo",
@@ -64,10 +80,17 @@ _HOMES = {
     "fedsift.sweeps.verbs": ("sweep",),
     "fedsift.inference.verbs": ("audit", "load_model", "predict"),
     "fedsift_base.errors": ("InputError", "RunError"),
-    "noisy_learning.methods.base": ("Method", "Moment", "Progress", "State"),
+    "noisy_learning.methods.base": ("Method", "Moment", "Progress", "Setup", "State"),
     "fedsift_base.options": ("Options",),
     "noisy_learning.data.samples": ("Batch", "Samples"),
     "strategies.engine.base": ("RoundStrategy",),
+    "strategies.engine.round": ("Round",),
+    "fed_protocol.messages": ("Client",),
+    "fed_protocol.operations.base": ("Operation",),
+    "fed_protocol.operations.client": ("LocalClient",),
+    "fed_protocol.operations.common": ("Train",),
+    "noisy_data.schema.task": ("Task",),
+    "noisy_learning.arrays": ("Arrays", "ArraySpec"),
 }
 
 

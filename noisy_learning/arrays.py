@@ -1,19 +1,40 @@
 """Named arrays, and the arithmetic that is done on whole models."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
+"""NumPy arrays by name: what travels between server and clients."""
 
 # A model is at most three flat arrays.
 PARAMETERS = "parameters"  # float32: all that is trained
-BUFFERS = "buffers"  # float32: running statistics and frozen parameters
+BUFFERS = "buffers"  # float32: running statistics and the like
 COUNTERS = "counters"  # int64: BatchNorm's batch counters and the like
 
 ROUNDING_SLACK = 1e-6
+
+
+class ArraySpec(NamedTuple):
+    """What an array from a client must be like, such as `ArraySpec((10,), "float32", low=0)`."""
+
+    shape: tuple[int, ...] = ()
+    dtype: str | None = None  # None admits any real type
+    low: float = -math.inf
+    high: float = math.inf
+
+    def admits(self, array: NDArray[Any]) -> bool:
+        is_typed = array.dtype == self.dtype if self.dtype else array.dtype.kind in "biuf"
+        if array.shape != tuple(self.shape) or not is_typed:
+            return False
+        return bool(((self.low <= array) & (array <= self.high)).all())
+
+
+def copy_of(arrays: Arrays) -> Arrays:
+    return {name: array.copy() for name, array in arrays.items()}
 
 
 def with_prefix(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:

@@ -3,6 +3,7 @@
 STRATEGIES = {
     "fedavg": "strategies.fedavg.fedavg:PlainFedAvg",
     "weighted-fedavg": "strategies.fedavg.fedavg:WeightedFedAvg",
+    "scaffold": "strategies.fedavg.scaffold:Scaffold",
     "cycle": "strategies.cycle:Cycle",
     "chunked": "strategies.fedsgd.chunked:Chunked",
     "semi-centralized": "strategies.fedsgd.semi_centralized:SemiCentralized",

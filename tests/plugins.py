@@ -58,3 +58,49 @@ class Raising(fedsift.Method):
 class Crashing(fedsift.Method):
     def loss(self, model, batch, state, moment):
         os._exit(9)
+
+
+class ClearingGradients(fedsift.Method):
+    def loss(self, model, batch, state, moment):
+        model.zero_grad()
+        return nn.functional.cross_entropy(model(batch.inputs), batch.labels)
+
+
+class TellingTheRate(ClearingGradients):
+    def summarise(self, model, samples, state, moment):
+        return state, {"lr": np.array(moment.lr)}
+
+
+class Verbose(ClearingGradients):
+    def summarise(self, model, samples, state, moment):
+        return state, {"prototypes": np.ones(2_400_000, np.float32)}
+
+    def advise(self, summaries, sizes, memory, progress):
+        return {"heard": np.array(sum(each["prototypes"].size for each in summaries.values()))}
+
+
+class DeclaredVerbose(Verbose):
+    def summary_spec(self):
+        return {"prototypes": fedsift.ArraySpec((2_400_000,))}
+
+
+def frozen_body(shape, classes):
+    body = nn.Linear(math.prod(shape), 256).requires_grad_(False)
+    return nn.Sequential(nn.Flatten(), body, nn.ReLU(), nn.Linear(256, classes))
+
+
+def counting_body(shape, classes):
+    """Its frozen bias moves in every training pass, as a codebook does."""
+    model = frozen_body(shape, classes)
+
+    def drift(layer, inputs):
+        layer.bias.data += 0.01 * layer.training
+
+    model[1].register_forward_pre_hook(drift)
+    return model
+
+
+def pretrained_norm(shape, classes):
+    model = dropout_and_norm(shape, classes)
+    model[2].running_var.fill_(3)
+    return model

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 import typer
 
 from fed_protocol.settings import Settings
+from strategies import STRATEGIES
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -42,6 +43,8 @@ def _parameter(name: str, *, show_default: bool) -> inspect.Parameter:
     text = field.description or ""
     if get_origin(kind) is Literal:
         kind, text = str, f"{text} One of: {', '.join(get_args(kind))}."
+    if name == "strategy":
+        text = f"{text} Built in: {', '.join(STRATEGIES)}."
     if show_default and field.default != "" and kind is not bool:
         text = f"{text} Default: {field.default}."
     option = typer.Option(f"--{field.alias}", help=text, show_default=False)

@@ -163,6 +163,7 @@ def _node_config(folder: ClientFolder, settings: ClientConfig, shard: Path) -> d
         "shard": str(shard.resolve()),
         "state-dir": str(folder.state / "runs"),
         "allow-imports": ",".join(settings.allow_imports),
+        "refuse-operations": ",".join(settings.refuse_operations),
         "stream": settings.coordinator,
         "root-certificates": str(folder.authority),
     }

@@ -43,6 +43,7 @@ class ClientConfig(Options):
     allow_gradients: StrictBool = False
     min_chunk: StrictInt = Field(16, ge=1)
     allow_imports: list[Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]] = []
+    refuse_operations: list[Annotated[str, Field(pattern=r"^[\w-]+$")]] = []
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
 
 

@@ -47,6 +47,9 @@ allow-gradients = false
 # The fewest samples in a chunk. A smaller shard sits out, and a smaller held-out part is unused.
 min-chunk = 16
 
+# Operations that it will not answer, such as "train". The privacy page lists them.
+refuse-operations = []
+
 # auto, cpu, cuda or cuda:N
 device = "auto"
 """

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from fedsift_base.options import Options
 from noisy_data.schema.task import Task
-from noisy_learning.arrays import Arrays
+from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 
 State = dict[str, Tensor]
@@ -20,8 +20,15 @@ State = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Progress:
-    round: int  # from 1
-    rounds: int  # as first planned; an extended run goes past it
+    """Where the run is.
+
+    Attributes:
+        round: From 1.
+        rounds: As first planned. An extended run goes past it.
+    """
+
+    round: int
+    rounds: int
 
     @property
     def t(self) -> float:
@@ -31,12 +38,20 @@ class Progress:
 
 @dataclass(frozen=True)
 class Moment(Progress):
-    """Where a client is in the run, and what it was sent."""
+    """Where a client is in the run, and what it was sent.
 
-    epoch: int  # of this round, from 0; always 0 under a step strategy
-    advice: Arrays  # from the server, for this round
+    Attributes:
+        epoch: Of this round, from 0; always 0 under a step strategy.
+        advice: What the method's `advice` returned at the server, for this round.
+        global_model: Call it for a copy of the model as it arrived, in eval mode.
+        lr: The learning rate as this round begins, after the schedule.
+    """
+
+    epoch: int
+    advice: Arrays
     seed: int
-    global_model: Callable[[], nn.Module]  # a copy of the model as it arrived, in eval mode
+    global_model: Callable[[], nn.Module]
+    lr: float = 0.0
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -46,11 +61,17 @@ class Moment(Progress):
 
 @dataclass(frozen=True)
 class Setup:
-    """What a method knows about the run."""
+    """What a method knows about the run, as `self.setup`.
+
+    Attributes:
+        task: The class names and the inputs' shape.
+        strategy: Its name.
+        stepwise: Whether clients return gradients of chunks, not models trained for epochs.
+    """
 
     task: Task
     strategy: str
-    stepwise: bool  # clients return gradients of chunks, not models trained for epochs
+    stepwise: bool
 
     @property
     def classes(self) -> int:
@@ -62,6 +83,16 @@ class Method(ABC):
 
     One instance serves many clients, so keep nothing on `self` that changes: a client's memory is
     its `state`, and the server's is `memory`. Both are checkpointed.
+
+    Attributes:
+        Options: Its own settings, which arrive as `self.options`.
+        setup: What it knows about the run.
+
+    Example:
+        class Smoothed(Method):
+            def loss(self, model, batch, state, moment):
+                logits = model(batch.inputs)  # (samples, classes)
+                return cross_entropy(logits, batch.labels, label_smoothing=0.1)
     """
 
     Options: ClassVar[type[Options]] = Options
@@ -102,6 +133,13 @@ class Method(ABC):
         return state, {}
 
     # At the server
+
+    def summary_spec(self) -> Mapping[str, ArraySpec]:
+        """Declare arrays that `summarise` may send. A client whose array differs is left out.
+
+        Arrays that are not declared pass unchecked, and may take 4 MiB in all.
+        """
+        return {}
 
     def advise(
         self,

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedsift_base.options import Options as BaseOptions
-from noisy_learning.arrays import Arrays
+from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.methods.base import Method, Moment, Progress, State
 from noisy_learning.methods.helpers.gaussians import fit_two_peaks
@@ -76,6 +76,9 @@ class CoTeaching(Method):
             NOISE_RATE: np.array(rate or 0.0),
             FALLBACK: np.array(rate is None),
         }
+
+    def summary_spec(self) -> Mapping[str, ArraySpec]:
+        return {NOISE_RATE: ArraySpec(low=0, high=1)}
 
     def advise(
         self,

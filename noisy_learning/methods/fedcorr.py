@@ -10,14 +10,14 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from fedsift_base.options import Options as BaseOptions
-from noisy_learning.arrays import Arrays
+from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.methods.base import Method, Moment, Progress, State
 from noisy_learning.methods.helpers.client_split import NOISY, high_group, verdicts
 from noisy_learning.methods.helpers.gaussians import fit_two_peaks
 from noisy_learning.methods.helpers.intrinsic_dimension import mean_intrinsic_dimension
 from noisy_learning.methods.helpers.mixing import cross_entropies, mixup_loss
-from noisy_learning.methods.helpers.reports import FALLBACK, NOISE_RATE, latest, remember
+from noisy_learning.methods.helpers.reports import FALLBACK, HUGE, NOISE_RATE, latest, remember
 from noisy_learning.methods.helpers.schedules import rounds_in, warm_up_rounds
 
 LID, HIGH_SHARE, RELABELLED = "lid", "high_loss_share", "relabelled"  # reported
@@ -116,6 +116,9 @@ class FedCorr(Method):
             summary[LID] = np.array(lid)
         return state | {RANKING: losses.argsort(descending=True, stable=True)}, summary
 
+    def summary_spec(self) -> Mapping[str, ArraySpec]:
+        return {HIGH_SHARE: ArraySpec(low=0, high=1), LID: ArraySpec(low=0, high=HUGE)}
+
     def advise(
         self,
         summaries: Mapping[str, Arrays],
@@ -129,7 +132,7 @@ class FedCorr(Method):
         totals = {
             client: {LID_TOTALS: before.get(client, 0.0) + np.array([summary[LID], 1.0])}
             for client, summary in summaries.items()
-            if LID in summary
+            if LID in summary and HIGH_SHARE in summary
         }
         memory = remember(LID_TOTALS, totals, remember(HIGH_SHARE, summaries, memory))
         # A mean, as a running sum would make the clients that are sampled most look noisy.

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedsift_base.options import Options as BaseOptions
-from noisy_learning.arrays import Arrays
+from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.methods.base import Method, Moment, Progress, State
 from noisy_learning.methods.helpers import mixing, reports
@@ -90,6 +90,12 @@ class FedDiv(Method):
         summary[reports.FALLBACK] = np.array(not usable or reports.FALLBACK in state)
         bias = self._lasting(state, samples)[BIAS]
         return {BIAS: logits.softmax(1).mean(0).lerp(bias, self.options.bias_momentum)}, summary
+
+    def summary_spec(self) -> Mapping[str, ArraySpec]:
+        return {
+            MIXTURE: ArraySpec((3, 2), "float64", 0, reports.HUGE),
+            PREDICTED: ArraySpec((self.setup.classes,), "bool"),
+        }
 
     def advise(
         self,

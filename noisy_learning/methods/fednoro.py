@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from noisy_learning.arrays import Arrays
+from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.methods.base import Moment, Progress, State
 from noisy_learning.methods.helpers import mixing
@@ -22,7 +22,7 @@ from noisy_learning.methods.helpers.client_split import (
     verdicts,
 )
 from noisy_learning.methods.helpers.gaussians import Floats
-from noisy_learning.methods.helpers.reports import latest, remember
+from noisy_learning.methods.helpers.reports import HUGE, latest, remember
 from noisy_learning.methods.helpers.schedules import ramp, rounds_in, warm_up_rounds
 from noisy_learning.methods.logit_adjust import LogitAdjustment
 
@@ -80,6 +80,9 @@ class FedNoRo(LogitAdjustment):
         counts = np.bincount(labels, minlength=classes)
         means = np.bincount(labels, losses.cpu().numpy(), classes) / np.maximum(counts, 1)
         return state, summary | {CLASS_LOSSES: np.where(counts < FEWEST_IN_CLASS, MISSING, means)}
+
+    def summary_spec(self) -> Mapping[str, ArraySpec]:
+        return {CLASS_LOSSES: ArraySpec((self.setup.classes,), "float64", MISSING, HUGE)}
 
     def advise(
         self,

@@ -9,11 +9,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedsift_base.options import Options as BaseOptions
-from noisy_learning.arrays import Arrays
+from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.label_quality.skill import agreement, skill_of, wrong_share
 from noisy_learning.methods.base import Method, Moment, Progress, State
-from noisy_learning.methods.helpers.reports import NOISE_RATE, latest, remember
+from noisy_learning.methods.helpers.reports import HUGE, NOISE_RATE, latest, remember
 from noisy_learning.methods.helpers.schedules import warm_up_rounds
 
 COUNTS = "counts"  # a client's samples, by estimated class and given label; it stays there
@@ -106,6 +106,13 @@ class Sift(Method):
         rate = wrong_share(agreeing, float(moment.advice.get(SKILL, 1)))
         summary |= {CLASS_SIZES: counts.sum(1).cpu().numpy(), NOISE_RATE: np.array(rate)}
         return {COUNTS: counts}, summary
+
+    def summary_spec(self) -> Mapping[str, ArraySpec]:
+        return {
+            NOISE_RATE: ArraySpec(low=0, high=1),
+            AGREEING: ArraySpec((4,), "float64", 0, HUGE),
+            CLASS_SIZES: ArraySpec((self.setup.classes,), "float32", 0, HUGE),
+        }
 
     def advise(
         self,

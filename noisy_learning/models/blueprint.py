@@ -14,7 +14,7 @@ from fedsift_base.registry import look_up
 from noisy_learning.methods.base import Method
 from noisy_learning.models import MODELS, PRETRAINED
 from noisy_learning.models.first_weights import Weights, load_weights, read_weights
-from noisy_learning.models.norm import replace_batch_norm
+from noisy_learning.models.norm import has_loaded_statistics, replace_batch_norm
 from noisy_learning.training.devices import uses_bfloat16
 from noisy_learning.training.network import Network
 from noisy_learning.training.randomness import seed_for, seeded_torch
@@ -30,6 +30,7 @@ class Blueprint:
     norm: str = "batch"
     precision: str = "auto"
     init_weights: str = "auto"
+    holds_frozen: bool = False  # keep the model's frozen parameters out of its weights
 
     def is_pretrained(self) -> bool:
         """Whether the first weights are other than random."""
@@ -37,18 +38,26 @@ class Blueprint:
             return self.name in PRETRAINED
         return self.init_weights != "random"
 
+    def has_statistics(self) -> bool:
+        """Whether the model's BatchNorm layers start with statistics that were learnt."""
+        with seeded_torch(0, CPU):
+            is_loaded = self.name not in MODELS and has_loaded_statistics(self.architecture())
+        return is_loaded or self.is_pretrained()
+
     def network(
         self, method: Method, seed: int, device: torch.device, *, initial: bool = False
     ) -> Network:
         """Build what `method` trains. Only an `initial` one reads pretrained weights."""
         first = self._first_weights() if initial and self.is_pretrained() else None
-        positions = count()
+        positions, frozen = count(), list[Tensor]()
 
         def make_model() -> nn.Module:
             model = self.architecture()
             replace_batch_norm(model, self.norm)
             if first is not None:
                 load_weights(model, *first, next(positions))
+            if self.holds_frozen:  # what a method freezes later, such as a teacher, it may change
+                frozen.extend(each for each in model.parameters() if not each.requires_grad)
             if uses_bfloat16(self.precision, device):
                 # Unlike a closure, a partial follows the model through `copy.deepcopy`.
                 model.forward = partial(_in_bfloat16, model.forward)
@@ -56,7 +65,7 @@ class Blueprint:
 
         # Built on the CPU, so that a seed gives the same start on any device.
         with seeded_torch(seed_for(seed, "model"), CPU):
-            return Network(method.build(make_model), device)
+            return Network(method.build(make_model), device, frozen)
 
     def architecture(self) -> nn.Module:
         factory = look_up("model", self.name, MODELS)

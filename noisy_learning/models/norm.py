@@ -31,6 +31,11 @@ def has_batch_norm(model: nn.Module) -> bool:
     return any(isinstance(layer, _BatchNorm) for layer in model.modules())
 
 
+def has_loaded_statistics(model: nn.Module) -> bool:
+    layers = (layer for layer in model.modules() if isinstance(layer, _BatchNorm))
+    return any(each.running_var is not None and (each.running_var != 1).any() for each in layers)
+
+
 def replace_batch_norm(model: nn.Module, norm: str) -> None:
     """Swap each BatchNorm layer for the kind `norm`: batch, frozen or group."""
     for name, layer in list(model.named_modules(remove_duplicate=False)):

@@ -15,6 +15,8 @@ from noisy_learning.training.network import Network
 from noisy_learning.training.optimizer import Optimizer
 from noisy_learning.training.randomness import rng_for, seed_for, seeded_torch
 
+GradientHook = Callable[[Tensor, Tensor], None]  # flat parameters, and their gradient to change
+
 
 @dataclass(frozen=True)
 class Visit:
@@ -45,20 +47,23 @@ def sample_order(seed: int, client: str, round_number: int, epoch: int, size: in
 class Learner:
     """Serves any number of clients, one at a time, with one copy of the model."""
 
-    def __init__(self, method: Method, make_network: Callable[[], Network], seed: int) -> None:
+    def __init__(
+        self, method: Method, make_network: Callable[[], Network], optimizer: Optimizer, seed: int
+    ) -> None:
         keep_freed_memory()
         self._method = method
         self._make_network = make_network
+        self._optimizer = optimizer
         self._seed = seed
         self._round = 0
         self.network = make_network()
 
     def train(
-        self, visit: Visit, optimizer: Optimizer, epochs: int, batch_size: int, proximal: float = 0
+        self, visit: Visit, epochs: int, batch_size: int, hook: GradientHook | None = None
     ) -> Trained:
-        """Run local epochs with a fresh optimiser. `proximal` is FedProx's mu."""
+        """Run local epochs with a fresh optimiser."""
         network, samples, state = self._load(visit), visit.samples, visit.state
-        start = network.parameters.clone() if proximal else None
+        optimizer = self._optimizer
         optimizer_state = optimizer.fresh_state(network.parameters)
         total = torch.zeros((), device=network.device)
         for epoch in range(epochs):
@@ -69,8 +74,8 @@ class Learner:
                 batches = self._order(visit, epoch).to(network.device).split(batch_size)
                 for number, indices in enumerate(batches):
                     total.add_(self._backward(samples, indices, state, moment), alpha=len(indices))
-                    if start is not None:
-                        network.gradient.add_(network.parameters - start, alpha=proximal)
+                    if hook:
+                        hook(network.parameters, network.gradient)
                     done = moment.round - 1 + (epoch + number / len(batches)) / epochs
                     optimizer.step(
                         network.parameters, network.gradient, optimizer_state, done / moment.rounds
@@ -112,6 +117,7 @@ class Learner:
         self.network.gradient.zero_()
         loss = self._method.loss(self.network.module, samples.batch(indices), state, moment)
         loss.backward()
+        self.network.collect_gradient()
         return loss.detach()
 
     def _order(self, visit: Visit, epoch: int) -> Tensor:
@@ -131,7 +137,8 @@ class Learner:
 
         progress = visit.progress
         seed = seed_for(self._seed, visit.client, progress.round, epoch, *place)
-        return Moment(progress.round, progress.rounds, epoch, visit.advice, seed, global_model)
+        lr = self._optimizer.rate(progress.t)
+        return Moment(progress.round, progress.rounds, epoch, visit.advice, seed, global_model, lr)
 
     @cached_property
     def _reference(self) -> Network:

@@ -1,27 +1,40 @@
 """A torch module whose weights are one flat buffer, so that they move and update in one go."""
 
+import hashlib
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
 import numpy as np
+import safetensors.torch
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from fedsift_base.errors import InputError
 from noisy_learning.arrays import BUFFERS, COUNTERS, PARAMETERS, Arrays
+
+FROZEN = "frozen"
 
 
 class Network:
     """Owns `module`. Its parameters and their gradients are views of two flat tensors.
 
     Tensors lie in `state_dict` order, four-dimensional ones with their channels last.
-    Checkpoints store this layout, so it must not change.
+    Checkpoints store this layout, so it must not change. The `frozen` tensors are in no `weights`.
     """
 
-    def __init__(self, module: nn.Module, device: torch.device) -> None:
+    def __init__(
+        self, module: nn.Module, device: torch.device, frozen: Collection[Tensor] = ()
+    ) -> None:
         self.module = module.to(device)
         self.device = device
-        self._names: dict[str, list[str]] = {PARAMETERS: [], BUFFERS: [], COUNTERS: []}
-        tensors = self._tensors()
-        for name in {id(tensor): name for name, tensor in tensors.items()}.values():  # tied once
-            self._names[_group_of(tensors[name])].append(name)
+        self._names: dict[str, list[str]] = {PARAMETERS: [], BUFFERS: [], COUNTERS: [], FROZEN: []}
+        tensors, held = self._tensors(), {id(each) for each in frozen if not each.requires_grad}
+        for key, name in {
+            id(tensor): name for name, tensor in tensors.items()
+        }.items():  # tied once
+            self._names[FROZEN if key in held else _group_of(tensors[name])].append(name)
         trained = [tensors[name] for name in self._names[PARAMETERS]]
         if not trained:
             raise InputError("The model has no parameter to train.")
@@ -33,6 +46,33 @@ class Network:
         for parameter, values, gradient in zip(trained, *pieces, strict=True):
             parameter.data = _shaped(values, parameter.shape).copy_(parameter.detach())
             parameter.grad = _shaped(gradient, parameter.shape)
+        self._gradients = [(parameter, parameter.grad) for parameter in trained]
+
+    def collect_gradient(self) -> None:
+        """Fill `gradient` after a backward pass, even if `zero_grad` has detached its views."""
+        for parameter, view in self._gradients:
+            if parameter.grad is not view and view is not None:
+                view.copy_(torch.zeros(()) if parameter.grad is None else parameter.grad)
+                parameter.grad = view
+
+    def frozen(self) -> dict[str, Tensor]:
+        tensors = self._tensors()
+        return {name: _plain(tensors[name]) for name in self._names[FROZEN]}
+
+    def frozen_checksum(self) -> str:
+        """Empty if nothing is frozen."""
+        digest = hashlib.sha256()
+        for tensor in self.frozen().values():
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+        return digest.hexdigest() if self._names[FROZEN] else ""
+
+    def load_frozen(self, file: Path, checksum: str) -> bool:
+        """Take the frozen weights from `file`, unless they are right. Say whether they now are."""
+        if self.frozen_checksum() == checksum:
+            return True
+        with suppress(OSError, SafetensorError, RuntimeError):
+            self.module.load_state_dict(safetensors.torch.load_file(file), strict=False)
+        return self.frozen_checksum() == checksum
 
     def load(self, weights: Arrays) -> None:
         self.parameters.copy_(_as_tensor(weights[PARAMETERS]))
@@ -52,10 +92,7 @@ class Network:
 
     def named_weights(self) -> dict[str, Tensor]:
         """An ordinary `state_dict`, on the CPU."""
-        return {
-            name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
-            for name, tensor in self._tensors().items()
-        }
+        return {name: _plain(tensor) for name, tensor in self._tensors().items()}
 
     def layout(self) -> list[tuple[str, list[int]]]:
         tensors = self._tensors()
@@ -78,6 +115,10 @@ class Network:
             dtype = torch.int64 if group == COUNTERS else torch.float32
             arrays[group] = torch.cat([t.reshape(-1).to(dtype) for t in tensors]).cpu().numpy()
         return arrays
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    return tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
 
 
 def _group_of(tensor: Tensor) -> str:

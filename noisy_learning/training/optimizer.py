@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from noisy_learning.arrays import COUNTERS, PARAMETERS, Arrays, under_prefix, with_prefix
+from noisy_learning.arrays import COUNTERS, PARAMETERS, Arrays, copy_of, under_prefix, with_prefix
 
 FINAL_SHARE = 0.01  # of the rate; above zero, so that an extended run still learns
 SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -37,11 +37,14 @@ class Optimizer:
         moments = {name: torch.zeros_like(parameters) for name in ("first", "second")}
         return {**moments, "steps": torch.zeros(1, device="cpu")}
 
+    def rate(self, t: float) -> float:
+        return self.lr * SCHEDULES[self.schedule](min(t, 1.0))
+
     def step(
         self, parameters: Tensor, gradient: Tensor, state: dict[str, Tensor], t: float
     ) -> None:
         """Update `parameters` and `state` in place, at the rate for the share `t` of training."""
-        lr = self.lr * SCHEDULES[self.schedule](min(t, 1.0))
+        lr = self.rate(t)
         if self.name == "sgd":
             sgd(
                 [parameters],
@@ -92,7 +95,7 @@ class GlobalUpdate:
             state = self.optimizer.fresh_state(torch.from_numpy(weights[PARAMETERS].copy()))
             carried |= with_prefix(OPTIMIZER, {name: t.numpy() for name, t in state.items()})
         if self.averaging:
-            carried |= with_prefix(AVERAGE, {name: a.copy() for name, a in weights.items()})
+            carried |= with_prefix(AVERAGE, copy_of(weights))
             carried[UPDATES] = np.zeros(1, dtype=np.int64)
         return carried
 

@@ -1,52 +1,69 @@
 """Finding the clients, and checking that they agree with the run before it trains."""
 
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from pathlib import Path
 
-from flwr.app import ConfigRecord, Message, RecordDict
+import safetensors.torch
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
+from natsort import natsorted
 
 from fed_protocol import messages as m
 from fed_protocol.job import Job
+from fed_protocol.run_format import CLIENT_STATES
 from fed_protocol.transport.exchange import exchange
 from fedsift_base.errors import InputError, RunError, raise_all
 from noisy_data.schema.agreement import differences
 from noisy_learning.arrays import Arrays
-from strategies.engine.loop import Turnout
-from strategies.engine.round import client_failure
+from server_app.runner.preflight import Plan
+from strategies.engine.loop import Availability
+from strategies.engine.round import Checkpoint, client_failure
 
 POLL_SECONDS = 0.05
 
 
-class Roll(ABC):
-    """The list of a run's clients."""
+class ClientManager(ABC):
+    """Keeps track of a run's clients."""
 
     @abstractmethod
-    def call(self, job: Job, committed: int, doubtful: Collection[str] = ()) -> Turnout:
-        """Say who is there after round `committed`, in which the `doubtful` were lost."""
+    def available(self, plan: Plan, last: Checkpoint, lost: Collection[str] = ()) -> Availability:
+        """Say who is there after the round `last`, in which the `lost` dropped out."""
 
     @abstractmethod
-    def leave(self, job: Job, committed: int, weights: Arrays) -> None:
+    def finish(self, plan: Plan, last: Checkpoint, weights: Arrays) -> None:
         """End the run, whose final model is `weights`."""
 
 
-class SceneRoll(Roll):
+class SceneClients(ClientManager):
     """All of a scene's clients are there from start to end."""
 
-    def __init__(self, grid: Grid, count: int) -> None:
-        self._grid, self._count = grid, count
-        self._turnout: Turnout | None = None
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        self._met: Availability | None = None
 
-    def call(self, job: Job, committed: int, doubtful: Collection[str] = ()) -> Turnout:
-        if self._turnout is None:
-            clients = meet_clients(self._grid, job, self._count, committed)
-            self._turnout = Turnout(clients, {client.name: client.size for client in clients})
-        return self._turnout
+    def available(self, plan: Plan, last: Checkpoint, lost: Collection[str] = ()) -> Availability:
+        if self._met is None:
+            clients = meet_clients(self._grid, plan, last)
+            self._met = Availability(clients, {client.name: client.size for client in clients})
+        return self._met
 
-    def leave(self, job: Job, committed: int, weights: Arrays) -> None:
+    def finish(self, plan: Plan, last: Checkpoint, weights: Arrays) -> None:
         """The server's run folder is the clients' too."""
+
+
+def with_job(job: Job, committed: int, **records: ArrayRecord | ConfigRecord) -> RecordDict:
+    config = ConfigRecord({m.JOB: job.model_dump_json(), m.ROUND: committed})
+    return RecordDict({**records, m.CONFIG: config})
+
+
+def send_frozen(grid: Grid, plan: Plan, client: m.Client) -> None:
+    """Send the weights that never change, if it lacks them. If that fails, it refuses to train."""
+    if client.facts.lacks_frozen:
+        file = ConfigRecord({m.ARRAYS: safetensors.torch.save(plan.network.frozen())})
+        request = Message(with_job(plan.job, 0, arrays=file), client.node_id, m.FROZEN)
+        list(exchange(grid, [request], plan.job.settings.timeout))
 
 
 def wait_for_nodes(grid: Grid, count: int, timeout: float) -> list[int]:
@@ -65,20 +82,21 @@ def ask_a_node(grid: Grid, timeout: float) -> m.NodeFacts:
     return m.NodeFacts.model_validate_json(facts)
 
 
-def meet_clients(grid: Grid, job: Job, expected: int, committed_round: int) -> list[m.Client]:
+def meet_clients(grid: Grid, plan: Plan, last: Checkpoint) -> list[m.Client]:
     """Return the clients in client order, which is that of their names."""
-    timeout = job.settings.timeout
+    expected, timeout = plan.federation.clients, plan.job.settings.timeout
     nodes = wait_for_nodes(grid, expected, timeout)
     if len(nodes) != expected:
         raise wrong_node_count(expected, len(nodes))
-    config = ConfigRecord({m.JOB: job.model_dump_json(), m.ROUND: committed_round})
-    requests = [Message(RecordDict({m.CONFIG: config}), node, m.DESCRIBE) for node in nodes]
+    requests = [Message(with_job(plan.job, last.round), node, m.DESCRIBE) for node in nodes]
     clients = [
         m.Client(node, m.ClientFacts.model_validate_json(facts))
         for node, facts in zip(nodes, _facts(grid, requests, timeout), strict=True)
     ]
-    clients.sort(key=lambda client: natural(client.name))
-    raise_all(_disagreements(job, clients))
+    clients = natsorted(clients, key=lambda client: client.name)
+    raise_all(_disagreements(plan.job, last, clients))
+    for client in clients:
+        send_frozen(grid, plan, client)
     return clients
 
 
@@ -101,20 +119,23 @@ def _facts(grid: Grid, requests: list[Message], timeout: float) -> list[str]:
     return facts
 
 
-def natural(name: str) -> list[str | int]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
-
-
-def _disagreements(job: Job, clients: list[m.Client]) -> list[str]:
+def _disagreements(job: Job, last: Checkpoint, clients: list[m.Client]) -> list[str]:
     problems, seen = [], set()
     for client in clients:
         if client.name in seen:
             problems.append(f"Two nodes hold a shard named {client.name}.")
         seen.add(client.name)
-        if problem := disagreement(job, client.facts):
+        if problem := disagreement(job, last, client.facts):
             problems.append(f"{client.name} {problem}.")
     return problems
 
 
-def disagreement(job: Job, facts: m.ClientFacts) -> str | None:
+def disagreement(job: Job, last: Checkpoint, facts: m.ClientFacts) -> str | None:
+    for store, number in (last.saved or {}).get(facts.name, {}).items():
+        if facts.saved.get(store, 0) < number:
+            folder = "its state folder" if facts.deployed else Path(job.settings.out, CLIENT_STATES)
+            return (
+                f"lacks the {store}'s state of round {number}, and would train to other weights "
+                f"without it. Restore {folder} from a copy, or start a new run"
+            )
     return ", and ".join(differences(facts.task, job.task)) or None

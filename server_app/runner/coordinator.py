@@ -7,19 +7,22 @@ from contextlib import ExitStack
 import numpy as np
 from flwr.serverapp import Grid
 
+from fed_protocol.messages import encoded_bytes
 from fed_protocol.run_format import RoundMetrics, Summary
 from fedsift_base.errors import InputError, ResumableError, RunError
-from fedsift_base.events import RoundFinished, emit
+from fedsift_base.events import ClientAbsent, Fallback, RoundFinished, emit
 from noisy_learning.arrays import Arrays, distance
+from noisy_learning.methods.helpers.reports import FALLBACK
 from noisy_learning.training.devices import torch_threads
-from server_app.clients.handshake import Roll, SceneRoll
+from server_app.clients.handshake import ClientManager, SceneClients
 from server_app.runner.launch import Launch
 from server_app.runner.local_grid import open_local_grid, worker_count
 from server_app.runner.preflight import Plan
 from server_app.runner.scoring import Scorer
-from server_app.runner.traffic import next_round
-from server_app.storage.tensorboard import check_board, open_board
-from strategies.engine.loop import Checkpoint, Turnout, play_round
+from server_app.storage.tensorboard import check_tensorboard, open_tensorboard
+from strategies.engine.base import Traffic
+from strategies.engine.loop import Availability, open_round, play_round
+from strategies.engine.round import Checkpoint
 
 log = logging.getLogger("fedsift")
 
@@ -30,26 +33,28 @@ def run_on_local_grid(launch: Launch) -> Summary:
         return run_on_grid(launch, grid)
 
 
-def run_on_grid(launch: Launch, grid: Grid, roll: Roll | None = None) -> Summary:
+def run_on_grid(launch: Launch, grid: Grid, manager: ClientManager | None = None) -> Summary:
     plan, folder, checkpoint = launch.plan, launch.folder, launch.checkpoint
-    job, sizes = plan.job, launch.config.sizes
-    check_board(plan)
-    roll = roll or SceneRoll(grid, plan.federation.clients)
-    turnout = roll.call(job, checkpoint.round)
-    _announce(plan, turnout, checkpoint)
-    scorer = Scorer(plan, grid)
-    if launch.is_new:
-        folder.create(launch.config, checkpoint)
-    with folder.locked(), torch_threads(job.settings.threads), ExitStack() as stack:
-        if not launch.is_new:
+    job, sizes, manager = plan.job, launch.config.sizes, manager or SceneClients(grid)
+    check_tensorboard(plan)
+    with torch_threads(job.settings.threads), ExitStack() as stack:
+        if not launch.is_new:  # before any client drops state that another run may be using
+            stack.enter_context(folder.locked())
+            checkpoint = folder.last_checkpoint()
+        available = manager.available(plan, checkpoint)
+        _announce(plan, grid, available, checkpoint)
+        scorer = Scorer(plan, grid)
+        if launch.is_new:
+            stack.enter_context(folder.created(launch.config, checkpoint, plan.network.frozen()))
+        else:
             folder.reopen(launch.config, checkpoint.round)
             log.info("Resuming after round %d.", checkpoint.round)
-        show = stack.enter_context(open_board(plan, folder.path, checkpoint.round))
+        show = stack.enter_context(open_tensorboard(plan, folder.path, checkpoint.round))
         while checkpoint.round < job.settings.rounds:
             try:
-                if plan.federation.scene is None and turnout.sizes != sizes:
-                    folder.note_sizes(sizes := dict(turnout.sizes))
-                line, after, lost = _round(plan, grid, turnout, scorer, checkpoint)
+                if plan.federation.scene is None and available.sizes != sizes:
+                    folder.note_sizes(sizes := dict(available.sizes))
+                line, after, lost = _round(plan, grid, available, scorer, checkpoint)
                 folder.commit(line, after)
             except RunError as error:
                 kept = f"{checkpoint.round} round(s) are kept: `fedsift resume {folder.path}`."
@@ -59,22 +64,26 @@ def run_on_grid(launch: Launch, grid: Grid, roll: Roll | None = None) -> Summary
             facts = line.model_dump(include={"round", "accuracy", "seconds"})
             emit(RoundFinished(rounds=job.settings.rounds, clients=len(line.clients), **facts))
             if checkpoint.round < job.settings.rounds:
-                before, turnout = turnout, roll.call(job, checkpoint.round, lost)
-                _report_changes(before, turnout, lost)
+                before, available = available, manager.available(plan, checkpoint, lost)
+                _report_changes(before, available, lost)
         final = plan.strategy.update.result(checkpoint.weights, checkpoint.carried)
         plan.network.load(final)
         summary = folder.finish(plan.network.named_weights(), checkpoint.round, scorer.evaluated_on)
-        roll.leave(job, checkpoint.round, final)
+        manager.finish(plan, checkpoint, final)
     log.info("Finished with accuracy %.2f%%. The run is in %s", 100 * summary.accuracy, folder.path)
     return summary
 
 
-def _announce(plan: Plan, turnout: Turnout, checkpoint: Checkpoint) -> None:
-    settings, clients = plan.job.settings, turnout.clients
-    excuses = {client.name: why for client in clients if (why := plan.strategy.excuse(client))}
-    if len(clients) - len(excuses) < settings.min_clients:
-        reasons = "; ".join(f"{name} {why}" for name, why in {**excuses, **turnout.missing}.items())
-        hint = " Each sets allow-gradients and min-chunk in its own config." if excuses else ""
+def _announce(plan: Plan, grid: Grid, available: Availability, checkpoint: Checkpoint) -> None:
+    settings, clients = plan.job.settings, available.clients
+    excluded = {
+        client.name: why for client in clients if (why := plan.strategy.why_excluded(client))
+    }
+    if len(clients) - len(excluded) < settings.min_clients:
+        reasons = "; ".join(
+            f"{name} {why}" for name, why in {**excluded, **available.missing}.items()
+        )
+        hint = " Each decides that in its own config." if excluded else ""
         raise InputError(f"Too few clients can take part in {settings.strategy}: {reasons}.{hint}")
     log.info(
         "Training %s (%s parameters) with %s on %s: %d clients, %s samples, device %s.",
@@ -83,32 +92,58 @@ def _announce(plan: Plan, turnout: Turnout, checkpoint: Checkpoint) -> None:
         plan.network.device,
     )
     plan.strategy.summary()
-    log.info("A round: %s.", next_round(plan, turnout, checkpoint))
+    steps, trips, size = next_round(plan, grid, available, checkpoint)
+    log.info(
+        "A round: %s step(s), %s round trip(s) in a row and %s MB.",
+        *(f"{steps:,}", f"{trips:,}", f"{size / 1e6:,.{2 if size < 1e7 else 0}f}"),
+    )
     plan.warn()
-    for name, why in {**excuses, **turnout.missing}.items():
-        log.warning("%s sits out: it %s.", name, why)
+    if checkpoint.saved is None and checkpoint.round and not any(c.facts.saved for c in clients):
+        _warn_of_no_state(plan)
+    for name, why in {**excluded, **available.missing}.items():
+        emit(ClientAbsent(client=name, reason=why))
 
 
-def _report_changes(before: Turnout, now: Turnout, lost: list[str]) -> None:
+def _warn_of_no_state(plan: Plan) -> None:
+    if plan.strategy.method.overrides("prepare") or plan.strategy.method.overrides("summarise"):
+        log.warning(
+            "No client holds state of this run, and its checkpoint does not say whether any "
+            "should. If checkpoint/clients was deleted, the weights will differ."
+        )
+
+
+def next_round(plan: Plan, grid: Grid, available: Availability, before: Checkpoint) -> Traffic:
+    """What the round after `before` will cost."""
+    strategy = plan.strategy
+    coming = open_round(strategy, grid, available, before)
+    steps, trips, size = strategy.traffic(coming, before.weights)
+    hooks = ("prepare", "summarise") if strategy.stepwise else ()
+    sent = [len(coming.clients) for hook in hooks if strategy.method.overrides(hook)]
+    if plan.federation.test is None:
+        sent.append(sum(client.facts.holdout > 0 for client in available.clients))
+    return Traffic(steps, trips + len(sent), size + sum(sent) * encoded_bytes(before.weights))
+
+
+def _report_changes(before: Availability, now: Availability, lost: list[str]) -> None:
     for name, why in now.missing.items():
         if name not in before.missing and name not in lost:
-            log.warning("%s sits out: it %s.", name, why)
+            emit(ClientAbsent(client=name, reason=why))
     for client in now.clients:
         if client.name in before.missing:
             log.info("%s has joined.", client.name)
 
 
 def _round(
-    plan: Plan, grid: Grid, turnout: Turnout, scorer: Scorer, before: Checkpoint
+    plan: Plan, grid: Grid, available: Availability, scorer: Scorer, before: Checkpoint
 ) -> tuple[RoundMetrics, Checkpoint, list[str]]:
     """Return the round's line, the checkpoint after it, and who was lost in it."""
     start = time.perf_counter()
-    after, played = play_round(plan.strategy, grid, turnout, before)
+    after, played = play_round(plan.strategy, grid, available, before)
     if not all(np.isfinite(array).all() for array in after.weights.values()):
         raise RunError(f"The model overflowed in round {after.round}. Lower --lr.")
-    away = {**turnout.missing, **{name: played.absent[name] for name in played.lost}}
+    away = {**available.missing, **{name: played.absent[name] for name in played.lost}}
     weights = plan.strategy.update.result(after.weights, after.carried)
-    score = scorer.score(weights, after.round, turnout.clients, away)
+    score = scorer.score(weights, before, available.clients, away)
     names = [client.name for client in played.present]
     arrays = {name: played.summaries.get(name, {}) for name in names} | {"server": after.memory}
     line = RoundMetrics(
@@ -125,6 +160,8 @@ def _round(
         unscored=score.unscored,
         reports={who: numbers for who, own in arrays.items() if (numbers := _single_numbers(own))},
     )
+    if fell_back := [who for who, numbers in line.reports.items() if numbers.get(FALLBACK)]:
+        emit(Fallback(round=after.round, parties=fell_back))
     return line, after, played.lost
 
 

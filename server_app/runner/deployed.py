@@ -16,7 +16,7 @@ from fedsift_base.errors import InputError
 from noisy_data.schema.agreement import differences, doubts, mismatches, pooled
 from noisy_data.schema.task import Task
 from noisy_data.storage.shard import Shard, open_shard
-from server_app.clients.attendance import Attendance
+from server_app.clients.deployed import DeployedClients
 from server_app.clients.site import Site
 from server_app.runner.coordinator import run_on_grid
 from server_app.runner.launch import new_launch, resumed_launch
@@ -37,10 +37,10 @@ def run_deployed(
         settings = Settings.parse(stored.settings).changed(given)
     test = _test_shard(site)
     with _opened(settings.grid, flower, site) as grid:
-        attendance = Attendance(grid, site, stored.sizes if stored else {})
+        manager = DeployedClients(grid, site, stored.sizes if stored else {})
 
         def gather() -> Federation:
-            clients = attendance.survey(settings)
+            clients = manager.survey(settings)
             if test is None and not any(client.holdout for client in clients):
                 raise InputError(
                     "Nothing can score this run. Copy a test shard's files into the coordinator's "
@@ -48,7 +48,7 @@ def run_deployed(
                 )
             task = agreed_task(clients, test, stored.task if stored else None)
             checksum = test.manifest.checksum if test else ""
-            return Federation(task, attendance.expected(), test, checksum)
+            return Federation(task, manager.expected(), test, checksum)
 
         if stored:
             launch = resumed_launch(base / resume, given, ON, gather)
@@ -57,7 +57,7 @@ def run_deployed(
             if file := settings.weights_file():
                 paths["init-weights"] = base / file
             launch = new_launch(settings.changed(paths), ON, gather)
-        return run_on_grid(launch, grid, attendance)
+        return run_on_grid(launch, grid, manager)
 
 
 def agreed_task(clients: Sequence[ClientFacts], test: Shard | None, before: Task | None) -> Task:

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from fed_protocol.run_format import RunConfig, library_versions
+from fed_protocol.run_format import FROZEN_WEIGHTS, RunConfig
 from fed_protocol.settings import MOVABLE, Settings
 from fedsift_base.errors import InputError
 from server_app.runner.preflight import Gather, Plan, make_plan
 from server_app.storage.run_folder import RunFolder
-from strategies.engine.loop import Checkpoint, first_checkpoint
+from strategies.engine.loop import first_checkpoint
+from strategies.engine.round import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -29,17 +30,7 @@ def new_launch(settings: Settings, on: str, gather: Gather | None = None) -> Lau
     folder = RunFolder(out, plan.network.layout())
     first = first_checkpoint(plan.strategy, plan.network.weights())
     folder.check_new(first, None if gather else plan.scene.folder, force=settings.force)
-    config = RunConfig(
-        run_id=plan.job.run_id,
-        settings=_stored(plan),
-        horizon=plan.job.horizon,
-        stepwise=plan.job.stepwise,
-        on=on,
-        task=plan.job.task,
-        scene_checksum=plan.federation.checksum,
-        versions=library_versions(),
-        method_builds_model=plan.job.method().overrides("build"),
-    )
+    config = RunConfig.of(plan.job, on, plan.federation.checksum)
     return Launch(plan, folder, config, first, is_new=True)
 
 
@@ -60,7 +51,7 @@ def resumed_launch(
         raise InputError(f"{run} began {place}, and can only go on there. Change --on.")
     if not Path(settings.scene).exists():
         raise InputError(f"The run's scene {settings.scene} is gone. If it moved, pass --scene.")
-    plan = make_plan(settings, config.run_id, config.horizon, gather)
+    plan = make_plan(settings, config.run_id, config.horizon, gather, config.frozen)
     if gather and plan.federation.checksum != config.scene_checksum:
         raise InputError(
             "The coordinator's test folder has changed since this run began. Undo that."
@@ -73,11 +64,10 @@ def resumed_launch(
     folder = RunFolder(run, plan.network.layout())
     with folder.locked():
         checkpoint = folder.last_checkpoint()
+    if not plan.network.load_frozen(run / FROZEN_WEIGHTS, config.frozen):
+        raise InputError(f"{run / FROZEN_WEIGHTS} is missing or damaged. Restore it from a copy.")
     if settings.rounds < checkpoint.round:
         raise InputError(f"{run} has already done {checkpoint.round} rounds. Raise --rounds.")
-    config = config.model_copy(update={"settings": _stored(plan), "on": on})
+    stored = plan.job.settings.model_dump(exclude={"force"})
+    config = config.model_copy(update={"settings": stored, "on": on})
     return Launch(plan, folder, config, checkpoint, is_new=False)
-
-
-def _stored(plan: Plan) -> dict[str, object]:
-    return plan.job.settings.model_dump(exclude={"force"})

@@ -2,16 +2,13 @@
 
 import logging
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import torch
 
 from fed_protocol.job import Job
 from fed_protocol.settings import Settings
-from fedsift_base.errors import InputError, raise_all
+from fedsift_base.errors import InputError, noting, raise_all
 from fedsift_base.options import format_options, parse_options
 from fedsift_base.registry import look_up
 from noisy_data.schema.task import Task
@@ -23,7 +20,7 @@ from noisy_learning.models import MODELS
 from noisy_learning.models.norm import has_batch_norm
 from noisy_learning.training.devices import resolve_device
 from noisy_learning.training.network import Network
-from noisy_learning.training.randomness import seeded_torch
+from server_app.runner.trials import changes_frozen, try_model, try_summary
 from strategies import STRATEGIES
 from strategies.engine.base import RoundStrategy
 from strategies.engine.loop import clients_a_round
@@ -66,21 +63,25 @@ class Plan:
 
 
 def make_plan(
-    settings: Settings, run_id: str = "", horizon: int = 0, gather: Gather | None = None
+    settings: Settings,
+    run_id: str = "",
+    horizon: int = 0,
+    gather: Gather | None = None,
+    frozen: str = "",
 ) -> Plan:
-    """Check a new run or, given its id and first horizon, one that is resumed."""
+    """Check a new run or, given its id, first horizon and frozen checksum, one that is resumed."""
     problems: list[str] = []
-    with _noting(problems):
+    with noting(problems):
         federation = None if gather else _from_scene(settings.scene)
-    with _noting(problems):
+    with noting(problems):
         kind = _strategy_class(settings.strategy)
         options = parse_options(kind.Options, settings.strategy_options, settings.strategy)
-    with _noting(problems):
+    with noting(problems):
         look_up("method", settings.method, METHODS)
-    with _noting(problems):
+    with noting(problems):
         if settings.model != "auto":
             look_up("model", settings.model, MODELS)
-    with _noting(problems):
+    with noting(problems):
         device = resolve_device(settings.device)
     raise_all(problems)
     if gather:  # only now, as it waits for the clients
@@ -101,8 +102,17 @@ def make_plan(
     method = job.method()
     strategy = kind(job, method, options)
     raise_all(_refusals(strategy, method, federation.clients))
-    network = job.blueprint().network(method, settings.seed, device, initial=not run_id)
-    _try_model(job, network)
+    blueprint = replace(job.blueprint(), holds_frozen=bool(not run_id or frozen))
+    network = blueprint.network(method, settings.seed, device, initial=not run_id)
+    try_model(blueprint, network)
+    if not run_id and changes_frozen(blueprint, network):
+        blueprint = replace(blueprint, holds_frozen=False)
+        network = blueprint.network(method, settings.seed, device, initial=True)
+    frozen = frozen if run_id else network.frozen_checksum()
+    strategy.job = job = job.model_copy(update={"frozen": frozen})
+    shards = federation.scene.clients if federation.scene else [federation.test]
+    if not run_id and settings.method not in METHODS and shards[0]:
+        try_summary(job, network, max(filter(None, shards), key=lambda each: each.manifest.size))
     strategy.tensor_sizes = network.sizes
     return Plan(job, federation, strategy, network)
 
@@ -115,20 +125,16 @@ def _from_scene(folder: str) -> Federation:
     return Federation(task, len(scene.clients), scene.test, checksum, scene)
 
 
-@contextmanager
-def _noting(problems: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        problems.append(str(error))
-
-
 def _strategy_class(name: str) -> type[RoundStrategy]:
     kind = look_up("strategy", name, STRATEGIES)
     if not (isinstance(kind, type) and issubclass(kind, RoundStrategy)):
         raise InputError(f"The strategy '{name}' must be a subclass of fedsift.RoundStrategy.")
-    if missing := sorted(kind.__abstractmethods__):
-        raise InputError(f"The strategy '{name}' must define {', '.join(missing)}.")
+    missing = sorted(kind.__abstractmethods__)
+    if kind.train_round is RoundStrategy.train_round:
+        hooks = ("aggregate_train", "configure_train")
+        missing += [hook for hook in hooks if getattr(kind, hook) is getattr(RoundStrategy, hook)]
+    if missing:
+        raise InputError(f"The strategy '{name}' must define {', '.join(missing)}, or train_round.")
     return kind
 
 
@@ -147,7 +153,7 @@ def _completed(job: Job, known: dict[str, object]) -> Job:
     blueprint = job.model_copy(update={"settings": settings}).blueprint()
     norm = settings.norm
     if norm == "auto" and job.stepwise:
-        norm = "frozen" if blueprint.is_pretrained() else "group"
+        norm = "frozen" if blueprint.has_statistics() else "group"
     elif norm == "auto":
         norm = "batch"
     chosen = {
@@ -167,22 +173,3 @@ def _refusals(strategy: RoundStrategy, method: Method, clients: int) -> list[str
             f"--min-clients is {settings.min_clients}, but a round has only {sampled} client(s)."
         )
     return [reason for reason in reasons if reason]
-
-
-def _try_model(job: Job, network: Network) -> None:
-    blueprint = job.blueprint()
-    inputs = torch.zeros(2, *blueprint.shape, device=network.device)
-    try:
-        with torch.no_grad(), seeded_torch(0, network.device):
-            channels_last = inputs.contiguous(memory_format=torch.channels_last)
-            shape = tuple(network.module.eval()(channels_last).shape)
-    except Exception as error:  # a user's model may raise anything
-        raise InputError(
-            f"The model '{blueprint.name}' fails on inputs of shape {blueprint.shape}, channels "
-            f"last in memory: {type(error).__name__}: {error}"
-        ) from error
-    if shape != (2, blueprint.classes):
-        raise InputError(
-            f"For 2 samples the model '{blueprint.name}' gives the shape {shape}, "
-            f"not (2, {blueprint.classes})."
-        )

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from flwr.serverapp import Grid
 
 from fed_protocol import messages as m
+from fed_protocol.operations.common import Evaluate, Model
 from fedsift_base.errors import RunError
 from noisy_learning.arrays import Arrays
 from noisy_learning.data.samples import Samples
 from server_app.runner.local_grid import worker_count
 from server_app.runner.preflight import Plan
-from strategies.engine.round import Round
+from strategies.engine.round import Checkpoint, Round
 
 TEST, HOLDOUT = "test", "client-holdout"
 
@@ -38,32 +39,31 @@ class Scorer:
         )
 
     def score(
-        self, weights: Arrays, number: int, clients: Sequence[m.Client], away: Mapping[str, str]
+        self,
+        weights: Arrays,
+        before: Checkpoint,
+        clients: Sequence[m.Client],
+        away: Mapping[str, str],
     ) -> Score:
         """`away` says why some clients cannot be asked."""
         if self._test is None:
-            return self._at_clients(weights, number, clients, away)
+            return self._at_clients(weights, before, clients, away)
         self._plan.network.load(weights)
         accuracy, loss = self._test.score(self._plan.network.module, self._workers)
         return Score(accuracy, loss if math.isfinite(loss) else None)
 
     def _at_clients(
-        self, weights: Arrays, number: int, clients: Sequence[m.Client], away: Mapping[str, str]
+        self,
+        weights: Arrays,
+        before: Checkpoint,
+        clients: Sequence[m.Client],
+        away: Mapping[str, str],
     ) -> Score:
         holders = [client for client in clients if client.facts.holdout]
         unscored = dict(away)
-        asking = Round(self._plan.job, None, number, holders, unscored, {})
-        records = {m.ARRAYS: m.to_record(weights)}
-        requests = [asking.request(client, m.EVALUATE, records) for client in asking.present]
-        right = loss = 0.0
-        count = 0
-        for reply in asking.send(self._grid, requests):
-            size, metrics = asking.sender(reply).facts.holdout, m.read_values(reply, m.METRICS)
-            right += size * metrics[m.ACCURACY]
-            loss += size * metrics[m.LOSS]
-            count += size
-        if not count:
+        asking = Round(self._plan.job, None, self._grid, before, holders, unscored, {})
+        if not (mean := asking.mean(Evaluate(), Model(weights), lambda c: c.facts.holdout)):
             reasons = "; ".join(f"{name} {why}" for name, why in unscored.items())
-            raise RunError(f"No client scored round {number}: {reasons}.")
-        mean_loss = loss / count if math.isfinite(loss) else None
-        return Score(right / count, mean_loss, asking.bytes, unscored)
+            raise RunError(f"No client scored round {asking.progress.round}: {reasons}.")
+        loss = mean.loss if math.isfinite(mean.loss) else None
+        return Score(mean.accuracy, loss, asking.bytes, unscored)

@@ -12,7 +12,7 @@ from fedsift_base.errors import InputError
 from fedsift_base.files import write_whole
 from noisy_data.storage.shard import checksum_of
 from noisy_learning.arrays import Arrays, under_prefix, with_prefix
-from strategies.engine.loop import Checkpoint
+from strategies.engine.round import Checkpoint
 
 FORMAT = 1
 PARTS = ("weights", "carried", "memory")
@@ -29,6 +29,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint, layout: object) -> None
         "layout": checksum_of(layout),
         "names": list(arrays),
         "crc32": _crc(arrays),
+        "saved": checkpoint.saved,
     }
     write_whole(path, safetensors.numpy.save(arrays, {"fedsift": json.dumps(header)}))
 
@@ -45,7 +46,8 @@ def read_checkpoint(path: Path, layout: object) -> Checkpoint:
             raise damaged
         if header["layout"] != checksum_of(layout):
             raise InputError(f"The model's layers have changed since {path} was written.")
-        return Checkpoint(header["round"], *(under_prefix(part, arrays) for part in PARTS))
+        weights, carried, memory = (under_prefix(part, arrays) for part in PARTS)
+        return Checkpoint(header["round"], weights, carried, memory, header.get("saved"))
     except InputError:
         raise
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:

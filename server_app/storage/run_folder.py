@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import safetensors.torch
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from fed_protocol.run_format import (
     CHECKPOINT,
+    FROZEN_WEIGHTS,
     LOCK,
     METRICS,
     MODEL,
@@ -27,22 +27,25 @@ from fedsift_base.files import (
     check_destination,
     check_free_space,
     describe_write_failure,
+    locked,
     staged_folder,
     write_whole,
 )
 from server_app.storage.checkpoint import read_checkpoint, write_checkpoint
-from strategies.engine.loop import Checkpoint
+from strategies.engine.round import Checkpoint
 
 COPIES_ON_DISK = 3  # the checkpoint, the next one as it is written, and the final model
+LOCK_PATIENCE = 1.0  # seconds; another launch may be holding the lock just to look
 
 
 class RunFolder:
     def __init__(self, path: Path, layout: object) -> None:
         self.path = path
         self._layout = layout
+        self._replaces = False
 
     def check_new(self, first: Checkpoint, scene: Path | None, *, force: bool) -> None:
-        is_ours = is_run(self.path)
+        self._replaces = is_ours = is_run(self.path)
         check_destination(self.path, force=force, is_ours=is_ours, kind="run")
         if scene and scene.is_relative_to(self.path) and is_ours:
             raise InputError(f"The scene lies inside {self.path} and would be lost. Move it first.")
@@ -54,26 +57,29 @@ class RunFolder:
         )
         check_free_space(self.path, COPIES_ON_DISK * size)
 
-    def create(self, config: RunConfig, first: Checkpoint) -> None:
-        with staged_folder(self.path) as staging:
+    @contextmanager
+    def created(
+        self, config: RunConfig, first: Checkpoint, frozen: dict[str, Tensor]
+    ) -> Iterator[None]:
+        """Write the folder and hold its lock. Of two runs that start together, one is refused."""
+        with (
+            self.locked() if self._replaces else nullcontext(),
+            staged_folder(self.path, replace=self._replaces) as staging,
+        ):
             (staging / CHECKPOINT).parent.mkdir()
             (staging / METRICS).touch()
             write_checkpoint(staging / CHECKPOINT, first, self._layout)
+            if frozen:
+                write_whole(staging / FROZEN_WEIGHTS, safetensors.torch.save(frozen))
             config.write(staging)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        lock = FileLock(self.path / LOCK, timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"{self.path} is in use by a run that is still going.") from None
-        except OSError as error:
-            raise InputError(describe_write_failure(self.path, error)) from error
-        try:
+        with self.locked(LOCK_PATIENCE):
+            if RunConfig.read(self.path).run_id != config.run_id:
+                raise InputError(f"Another run has just replaced {self.path}, with --force.")
             yield
-        finally:
-            lock.release()
+
+    def locked(self, patience: float = 0) -> AbstractContextManager[None]:
+        busy = f"{self.path} is in use by a run that is still going."
+        return locked(self.path / LOCK, busy, patience)
 
     def last_checkpoint(self) -> Checkpoint:
         checkpoint = read_checkpoint(self.path / CHECKPOINT, self._layout)

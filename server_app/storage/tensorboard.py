@@ -14,7 +14,7 @@ from server_app.runner.preflight import Plan
 EVENTS = "tensorboard"
 
 
-def check_board(plan: Plan) -> None:
+def check_tensorboard(plan: Plan) -> None:
     if not plan.job.settings.tensorboard:
         return
     if plan.federation.scene is None:
@@ -27,7 +27,9 @@ def check_board(plan: Plan) -> None:
 
 
 @contextmanager
-def open_board(plan: Plan, run: Path, committed: int) -> Iterator[Callable[[RoundMetrics], None]]:
+def open_tensorboard(
+    plan: Plan, run: Path, committed: int
+) -> Iterator[Callable[[RoundMetrics], None]]:
     """Yield what logs a round. The events start afresh from the metrics, so none stands twice."""
     if not plan.job.settings.tensorboard:
         yield lambda line: None

@@ -1,30 +1,56 @@
-"""What our strategies add to Flower's: several exchanges a round, and state to checkpoint."""
+"""What our strategies add to Flower's: client operations, and state to checkpoint."""
 
+import logging
 from collections.abc import Iterable
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from fed_protocol import messages as m
 from fed_protocol.job import Job
-from fed_protocol.messages import Client
+from fed_protocol.operations.base import Operation, array_fields
+from fed_protocol.operations.common import Train
 from fedsift_base.options import Options
 from noisy_learning.arrays import Arrays
 from noisy_learning.methods.base import Method
 from strategies.engine.round import Round
 
-Aggregate = tuple[ArrayRecord | None, MetricRecord | None]
+log = logging.getLogger("fedsift")
+
+
+class Traffic(NamedTuple):
+    steps: int  # updates of the global model
+    trips: int  # to a client and back, one after the other
+    bytes: int  # of models, gradients and optimiser state, up and down
 
 
 class RoundStrategy(Strategy):
-    """After `begin_round`, the loop alternates `configure_train` and `aggregate_train` until the
-    first returns no messages. Build those with `self.round.request`. Only sound replies arrive.
+    """Who trains when, and how the results are combined. Define `train_round`.
 
-    Whatever must survive a resume goes into `carried`.
+    The engine samples the clients, screens their replies, scores and checkpoints. Flower's hooks
+    work instead of `train_round`: after `begin_round`, `configure_train` and `aggregate_train`
+    alternate until the first returns no messages. Build those with `self.round.request`.
+
+    Attributes:
+        operations: What it asks of clients, the main one first.
+        Options: Its own settings, which arrive as `self.options`.
+        description: A line for the log as a run starts. It may name `{settings.x}`, `{options.x}`.
+        round: The round that is being played.
+        carried: Arrays that must survive a resume. Keep nothing else on `self` between rounds.
+        settings: The run's settings, such as `settings.lr`.
+
+    Example:
+        class Averaging(RoundStrategy):
+            def train_round(self, weights):
+                mean = self.round.mean(Train(), Train.Request(weights))
+                return mean.arrays if mean else weights
     """
 
     Options: ClassVar[type[Options]] = Options
+    operations: tuple[Operation, ...] = (Train(),)
+    description: ClassVar[str] = ""
     stepwise: ClassVar[bool] = False
 
     round: Round
@@ -38,6 +64,21 @@ class RoundStrategy(Strategy):
         self.update = job.update()
         self.carried: Arrays = {}
 
+    def train_round(self, weights: Arrays) -> Arrays:
+        """Return the model after this round. Do not change `weights` in place.
+
+        `weights["parameters"]` has shape (parameters,) and type float32.
+        """
+        number, grid = self.round.progress.round, self.round.grid
+        arrays, config = m.to_record(weights), ConfigRecord()
+        while requests := list(self.configure_train(number, arrays, config, grid)):
+            aggregate, _ = self.aggregate_train(number, self.round.send(grid, requests))
+            arrays = arrays if aggregate is None else aggregate
+        return m.from_record(arrays)
+
+    def begin_round(self, this_round: Round) -> None:
+        self.round = this_round
+
     def refusal(self, clients: int) -> str | None:
         """Return the reason why a run with this many clients a round cannot work, if any."""
         if self.method.overrides("weigh"):
@@ -47,21 +88,50 @@ class RoundStrategy(Strategy):
             )
         return None
 
-    def excuse(self, client: Client) -> str | None:
+    def why_excluded(self, client: m.Client) -> str | None:
         """Return the reason why `client` can take part in no round, if there is one."""
+        facts = client.facts
+        for operation in self.operations:
+            if facts.refuses and operation.is_among(facts.refuses):
+                return f"refuses the operation {operation.name}"
+            if not (operation.whole_shard or facts.allows_gradients):
+                return "does not answer gradient requests"
+            if not operation.whole_shard and client.size < facts.min_chunk:
+                return f"has fewer samples than its smallest chunk, {facts.min_chunk}"
+        return self.excuse(client)
+
+    def excuse(self, client: m.Client) -> str | None:
+        """Another name under which a subclass may add to `why_excluded`."""
         return None
 
     def most_at_once(self) -> int | None:
         """How many clients can work at the same time, if not all."""
         return None
 
-    def begin_round(self, this_round: Round) -> None:
-        self.round = this_round
+    def traffic(self, coming: Round, weights: Arrays) -> Traffic:
+        """Estimate a round's cost. By default it is one exchange, of arrays as large as a model."""
+        operation = self.operations[0]
+        models = len(array_fields(operation.Request) + array_fields(operation.Reply))
+        return Traffic(1, 1, len(coming.clients) * models * m.encoded_bytes(weights))
+
+    def summary(self) -> None:
+        if line := self.description.format(settings=self.settings, options=self.options):
+            log.info("%s: %s", self.settings.strategy, line)
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return []
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        return None, None
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        return []  # the server scores each round on the test set
+        return []  # the engine scores each round
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]

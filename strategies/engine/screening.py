@@ -1,73 +1,81 @@
 """What a reply must be like before it may touch the model."""
 
-from sys import float_info
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, Message, MetricRecord
-from safetensors import SafetensorError
+from flwr.app import Message
 
 from fed_protocol import messages as m
-from fed_protocol.transport.limits import content_bytes, max_reply_bytes
+from fed_protocol.operations.base import (
+    NonFiniteError,
+    Operation,
+    UnsoundReplyError,
+    decode,
+    wire_name,
+)
+from fed_protocol.transforms import Transform
+from fed_protocol.transport.limits import DEFAULT_REPLY_ALLOWANCE, content_bytes
+from noisy_learning.arrays import Arrays, ArraySpec
+
+WIDEST_NUMBER = 8  # bytes
 
 
-def fault_in(request: Message, reply: Message) -> str | None:
-    """Return why the reply must be left out, or None if it is sound."""
-    if content_bytes(reply) > max_reply_bytes(request):
-        return "sent an oversized reply"
-    if request.metadata.message_type == m.EVALUATE and not _has_sound_score(reply):
-        return "sent an impossible score"
-    expected = _expected_records(request)
-    for key, like in expected.items():
-        record, template = reply.content.get(key), request.content[like]
-        assert isinstance(template, ArrayRecord)
-        try:
-            arrays = m.from_record(record) if isinstance(record, ArrayRecord) else None
-        except Exception:  # whatever a forged header makes numpy raise
-            arrays = None
-        if arrays is None or not isinstance(record, ArrayRecord):
-            return "sent no readable model"
-        found = {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
+def summary_limit(declared: Mapping[str, ArraySpec]) -> int:
+    sizes = (int(np.prod(spec.shape)) for spec in declared.values())
+    return DEFAULT_REPLY_ALLOWANCE + WIDEST_NUMBER * sum(sizes)
+
+
+def screened(
+    reply: Message,
+    operation: Operation,
+    expected: Mapping[str, Arrays],
+    limit: int,
+    links: list[Transform],
+) -> Any:
+    """Return the operation's `Reply`, or raise UnsoundReplyError."""
+    content = reply.content
+    if content_bytes(reply) > limit:
+        raise UnsoundReplyError(
+            f"sent an oversized reply, over {limit / 2**20:.1f} MiB (a large summary must be "
+            "declared in the method's summary_spec)"
+        )
+    typed = None
+    with suppress(Exception):  # whatever a forged header makes numpy raise
+        for link in reversed(links):
+            for key, record in list(content.array_records.items()):
+                content[key] = m.to_record(link.at_server(m.from_record(record)))
+        typed = decode(operation.Reply, reply, m.METRICS)
+    if typed is None or content.array_records.keys() != set(map(wire_name, expected)):
+        raise UnsoundReplyError("sent an unreadable or incomplete reply")
+    for field, like in expected.items():
+        arrays, record = getattr(typed, field), content.array_records[wire_name(field)]
         # The record may be handed on as it is, so what it claims to hold must be right too.
-        if not found == _layout(record) == _layout(template):
-            return "sent arrays of the wrong shape or type"
-        if not all(np.isfinite(array).all() for array in arrays.values()):
-            return "sent NaN or infinite values"
-    if expected and not _has_sound_metrics(reply):
-        return "sent a NaN or infinite loss, or none"
+        claimed = {name: (array.dtype, tuple(array.shape)) for name, array in record.items()}
+        if not _layout(arrays) == claimed == _layout(like):
+            raise UnsoundReplyError("sent arrays of the wrong shape or type")
+        _check_finite(arrays.values(), "sent NaN or infinite values")
+    operation.check(typed)
+    return typed
+
+
+def screened_summary(reply: Message, declared: Mapping[str, ArraySpec]) -> Arrays:
     try:
-        notes = m.read_notes(reply)
-    except (SafetensorError, KeyError, TypeError, ValueError):
-        return "sent an unreadable summary"
-    if not all(np.isfinite(array).all() for array in notes.values()):
-        return "sent a summary with NaN or infinite values"
-    return None
+        summary = m.read_notes(reply)
+    except Exception as error:  # safetensors and numpy raise many kinds
+        raise UnsoundReplyError("sent an unreadable summary") from error
+    _check_finite(summary.values(), "sent a summary with NaN or infinite values")
+    for name, array in summary.items():
+        if not declared.get(name, ArraySpec(array.shape)).admits(array):
+            raise UnsoundReplyError(f"sent a malformed summary, in {name[:40]!r}")
+    return summary
 
 
-def _layout(record: ArrayRecord) -> dict[str, tuple[str, tuple[int, ...]]]:
-    return {name: (array.dtype, tuple(array.shape)) for name, array in record.items()}
+def _layout(arrays: Arrays) -> dict[str, tuple[str, tuple[int, ...]]]:
+    return {name: (m.dtype_name(array.dtype), array.shape) for name, array in arrays.items()}
 
 
-def _expected_records(request: Message) -> dict[str, str]:
-    """Map each record that the reply must hold to the request's record that it must resemble."""
-    kind = request.metadata.message_type
-    if kind == m.TRAIN:
-        return {m.ARRAYS: m.ARRAYS}
-    if kind == m.HANDOFF and m.CARRIED in request.content:
-        return {m.ARRAYS: m.ARRAYS, m.CARRIED: m.CARRIED}
-    return {m.SLOPE: m.ARRAYS} if kind in (m.GRADIENT, m.HANDOFF) else {}
-
-
-def _has_sound_score(reply: Message) -> bool:
-    metrics = reply.content.get(m.METRICS)
-    if not isinstance(metrics, MetricRecord):
-        return False
-    accuracy, loss = metrics.get(m.ACCURACY), metrics.get(m.LOSS)
-    return isinstance(accuracy, float) and 0 <= accuracy <= 1 and isinstance(loss, float)
-
-
-def _has_sound_metrics(reply: Message) -> bool:
-    metrics = reply.content.get(m.METRICS)
-    if not isinstance(metrics, MetricRecord):
-        return False
-    loss = metrics.get(m.LOSS)
-    return isinstance(loss, float | int) and abs(loss) <= float_info.max and m.EXAMPLES in metrics
+def _check_finite(arrays: Iterable[np.ndarray], reason: str) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise NonFiniteError(reason)

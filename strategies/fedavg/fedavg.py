@@ -1,73 +1,50 @@
 """Federated averaging: every client trains the same model, and the results are averaged."""
 
-import logging
-from collections.abc import Iterable, Iterator
-
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message
-from flwr.serverapp import Grid
 
-from fed_protocol import messages as m
+from fed_protocol.messages import Client
+from fed_protocol.operations.common import Train
 from noisy_learning.arrays import PARAMETERS, Arrays, add_weighted, mean_of
-from strategies.engine.base import Aggregate, RoundStrategy
-from strategies.engine.round import Round
-
-log = logging.getLogger("fedsift")
+from strategies.engine.base import RoundStrategy
 
 
 class WeightedFedAvg(RoundStrategy):
-    def summary(self) -> None:
-        log.info("weighted-fedavg: the clients' models are averaged by sample count.")
+    description = "the clients' models are averaged by sample count."
+    operations = (Train(summed=True),)
 
     def refusal(self, clients: int) -> str | None:
         return None
 
-    def weight(self, client: m.Client) -> float:
-        return client.size
+    def weight(self, client: Client) -> np.float64:
+        return np.float64(client.size)
 
-    def begin_round(self, this_round: Round) -> None:
-        super().begin_round(this_round)
-        # The largest go first, so that no worker is left with a long job at the end.
-        self._waiting = sorted(this_round.clients, key=lambda client: -client.size)
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> list[Message]:
-        clients, self._waiting = self._waiting, []
-        return [self.round.request(client, m.TRAIN, {m.ARRAYS: arrays}) for client in clients]
-
-    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregate:
-        models: Iterable[tuple[str, Arrays]] = self._models(replies)
-        weights = {client.name: self.weight(client) for client in self.round.clients}
+    def train_round(self, weights: Arrays) -> Arrays:
         if self.method.overrides("weigh"):
-            models = list(models)
-            weights = self._reweigh(weights, dict(models))
-        total: Arrays = {}
-        weight_sum = 0.0
-        for name, model in models:
-            add_weighted(total, model, np.float64(weights[name]))
-            weight_sum += weights[name]
-        return (m.to_record(mean_of(total, weight_sum)) if weight_sum else None), None
+            return self._weighed_by_method(weights)
+        mean = self.round.mean(self.operations[0], Train.Request(weights), self.weight)
+        return mean.arrays if mean else weights
 
-    def _models(self, replies: Iterable[Message]) -> Iterator[tuple[str, Arrays]]:
-        for reply in replies:
-            yield self.round.sender(reply).name, m.read_arrays(reply)
-
-    def _reweigh(self, weights: dict[str, float], models: dict[str, Arrays]) -> dict[str, float]:
-        if not models:
+    def _weighed_by_method(self, weights: Arrays) -> Arrays:
+        replies = self.round.ask(Train(), Train.Request(weights))
+        if not replies:
             return weights
+        clients = sorted(replies, key=lambda client: -client.size)  # as `mean` adds them
         cuts = np.cumsum(self.tensor_sizes)[:-1]
-        tensors = {name: np.split(model[PARAMETERS], cuts) for name, model in models.items()}
-        present = {name: weights[name] for name in models}
-        return dict(self.method.weigh(present, tensors, self.round.memory, self.round.progress))
+        tensors = {c.name: np.split(replies[c].arrays[PARAMETERS], cuts) for c in clients}
+        given = {client.name: float(self.weight(client)) for client in clients}
+        shares = self.method.weigh(given, tensors, self.round.memory, self.round.progress)
+        total: Arrays = {}
+        for client in clients:
+            add_weighted(total, replies[client].arrays, np.float64(shares[client.name]))
+        whole = sum(shares[client.name] for client in clients)
+        return mean_of(total, whole) if whole else weights
 
 
 class PlainFedAvg(WeightedFedAvg):
-    def summary(self) -> None:
-        log.info(
-            "fedavg: the plain mean of the clients' models. Flower's FedAvg weights them by "
-            "sample count: that is weighted-fedavg here."
-        )
+    description = (
+        "the plain mean of the clients' models. Flower's FedAvg weights them by sample count: "
+        "that is weighted-fedavg here."
+    )
 
-    def weight(self, client: m.Client) -> float:
-        return 1.0
+    def weight(self, client: Client) -> np.float64:
+        return np.float64(1)

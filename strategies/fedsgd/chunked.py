@@ -3,52 +3,49 @@
 From "A Novel Neural Network-Based Federated Learning System for Imbalanced and Non-IID Data".
 """
 
-import logging
-from collections.abc import Iterable
-
-from flwr.app import ArrayRecord, ConfigRecord, Message
-from flwr.serverapp import Grid
+from dataclasses import dataclass
 
 from fed_protocol import messages as m
-from noisy_learning.arrays import Arrays, add_weighted, mean_of
-from strategies.engine.base import Aggregate
-from strategies.fedsgd.stepwise import StepStrategy, chunk_config
+from fed_protocol.operations.base import Operation
+from fed_protocol.operations.client import LocalClient
+from noisy_learning.arrays import Arrays
+from strategies.fedsgd.planner import Step
+from strategies.fedsgd.stepwise import ChunkRequest, StepStrategy
 
-log = logging.getLogger("fedsift")
+
+class Gradient(Operation):
+    name, message_type = "gradient", m.GRADIENT
+    discloses = "A chunk's gradient, size and mean loss, with the buffers after its forward pass"
+    summed, whole_shard = True, False
+    Request = ChunkRequest
+
+    @dataclass
+    class Reply:
+        gradient: Arrays
+        loss: float
+        num_examples: int
+
+    def run(self, client: LocalClient, request: ChunkRequest) -> Reply:
+        return self.Reply(*request.gradient_at(client), request.count)
 
 
 class Chunked(StepStrategy):
-    def summary(self) -> None:
-        log.info(
-            "chunked: each step pools the gradients of up to %d clients, in %s order.",
-            self.settings.window,
-            self.settings.order,
-        )
+    description = (
+        "each step pools the gradients of up to {settings.window} clients, "
+        "in {settings.order} order."
+    )
+    operations = (Gradient(),)
+
+    def take_step(self, weights: Arrays, step: Step) -> Arrays:
+        requests = {
+            self.by_name[chunk.client]: ChunkRequest(weights, chunk.epoch, chunk.start, chunk.size)
+            for chunk in step
+        }
+        mean = self.round.mean(Gradient(), requests, lambda client: requests[client].count)
+        if not mean:
+            return weights
+        self.round.count(sum(c.size for c in step if c.client not in self.round.absent), mean.loss)
+        return self.update.step(weights, mean.gradient, self.carried, self.step_at())
 
     def most_at_once(self) -> int | None:
         return self.settings.window
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> list[Message]:
-        self._arrays = arrays
-        self._chunks = {chunk.client: chunk for chunk in self.next_step()}
-        return [
-            self.round.request(
-                self.by_name[name], m.GRADIENT, {m.ARRAYS: arrays}, chunk_config(chunk)
-            )
-            for name, chunk in self._chunks.items()
-        ]
-
-    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregate:
-        total: Arrays = {}
-        count = 0
-        for reply in replies:
-            size = self._chunks[self.round.sender(reply).name].size
-            add_weighted(total, m.read_arrays(reply, m.SLOPE), size)
-            count += size
-            self.round.count(size, m.read_values(reply, m.METRICS)[m.LOSS])
-        if not count:
-            return None, None
-        weights, mean = m.from_record(self._arrays), mean_of(total, count)
-        return m.to_record(self.update.step(weights, mean, self.carried, self.step_at())), None

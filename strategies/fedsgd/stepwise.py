@@ -1,28 +1,53 @@
 """What the two step strategies share: a plan of chunks, made again when a client drops out."""
 
+from abc import abstractmethod
 from collections import deque
+from dataclasses import dataclass
 
 from fed_protocol import messages as m
+from fed_protocol.operations.client import LocalClient
+from noisy_learning.arrays import Arrays
 from noisy_learning.training.randomness import rng_for
-from strategies.engine.base import RoundStrategy
+from strategies.engine.base import RoundStrategy, Traffic
 from strategies.engine.round import Round
 from strategies.fedsgd.planner import Chunk, Step, cut, plan_steps
 
 
+@dataclass
+class ChunkRequest:
+    arrays: Arrays
+    epoch: int
+    start: int
+    count: int
+
+    def gradient_at(self, client: LocalClient) -> tuple[Arrays, float]:
+        return client.gradient(self.arrays, self.epoch, self.start, self.count)
+
+
 class StepStrategy(RoundStrategy):
     stepwise = True
+
+    @abstractmethod
+    def take_step(self, weights: Arrays, step: Step) -> Arrays: ...
+
+    def train_round(self, weights: Arrays) -> Arrays:
+        while step := self._next_step():
+            weights = self.take_step(weights, step)
+        return weights
 
     def refusal(self, clients: int) -> str | None:
         if self.settings.window > self.settings.batch_size:
             return "Each client in a step needs a sample: --window cannot exceed --batch-size."
         return super().refusal(clients)
 
-    def excuse(self, client: m.Client) -> str | None:
-        if not client.facts.allows_gradients:
-            return "does not answer gradient requests"
-        if client.size < client.facts.min_chunk:
-            return f"has fewer samples than its smallest chunk, {client.facts.min_chunk}"
-        return None
+    def planned(self, coming: Round) -> tuple[int, int]:
+        """Count a round's steps and chunks. The real round begins afresh."""
+        self.begin_round(coming)
+        return len(self._steps), sum(map(len, self._steps))
+
+    def traffic(self, coming: Round, weights: Arrays) -> Traffic:
+        steps, chunks = self.planned(coming)
+        return Traffic(steps, steps, 2 * chunks * m.encoded_bytes(weights))
 
     def begin_round(self, this_round: Round) -> None:
         super().begin_round(this_round)
@@ -40,7 +65,7 @@ class StepStrategy(RoundStrategy):
             ]
         )
 
-    def next_step(self) -> Step:
+    def _next_step(self) -> Step:
         """Return the next step's chunks, or none at the end of the round."""
         if len(self.round.absent) != self._absences:
             self._plan([chunk for step in self._steps for chunk in step])
@@ -64,7 +89,3 @@ class StepStrategy(RoundStrategy):
                 queues[chunk.client].append(chunk)
         self._steps = deque(plan_steps(queues, self._window, self.settings.order, self._rng))
         self._absences = len(self.round.absent)
-
-
-def chunk_config(chunk: Chunk) -> dict[str, int | float]:
-    return {m.EPOCH: chunk.epoch, m.START: chunk.start, m.COUNT: chunk.size}

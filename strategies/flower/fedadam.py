@@ -3,8 +3,6 @@
 From "Adaptive Federated Optimization".
 """
 
-import logging
-
 import numpy as np
 from flwr.serverapp import strategy as flower
 from pydantic import Field
@@ -20,8 +18,6 @@ from noisy_learning.arrays import (
 )
 from strategies.flower.stock import Models, StockStrategy
 
-log = logging.getLogger("fedsift")
-
 FIRST_MOMENT, SECOND_MOMENT = "fedadam-first", "fedadam-second"
 
 
@@ -32,8 +28,7 @@ class FedAdam(StockStrategy):
         beta_2: float = Field(0.99, ge=0, lt=1)
         tau: float = Field(1e-3, ge=1e-30)  # it must stay above zero in float32
 
-    def summary(self) -> None:
-        log.info("fedadam: the server takes Adam steps at the rate %g.", self.options.eta)
+    description = "the server takes Adam steps at the rate {options.eta:g}."
 
     def combine(self, start: Arrays, models: Models) -> Arrays:
         adam = flower.FedAdam(**self.options.model_dump(by_alias=False))

@@ -3,19 +3,14 @@
 From "Byzantine-Robust Distributed Learning: Towards Optimal Statistical Rates".
 """
 
-import logging
-
 from flwr.serverapp import strategy as flower
 
 from noisy_learning.arrays import Arrays
 from strategies.flower.stock import Models, StockStrategy
 
-log = logging.getLogger("fedsift")
-
 
 class FedMedian(StockStrategy):
-    def summary(self) -> None:
-        log.info("fedmedian: each weight is the clients' median, whatever their sample counts.")
+    description = "each weight is the clients' median, whatever their sample counts."
 
     def combine(self, start: Arrays, models: Models) -> Arrays:
         return self.ask(flower.FedMedian(), models)[0]

@@ -3,29 +3,42 @@
 From "Federated Optimization in Heterogeneous Networks".
 """
 
-import logging
-from collections.abc import Mapping
+from dataclasses import dataclass
 
+import torch
 from flwr.serverapp import strategy as flower
 from pydantic import Field
 
-from fed_protocol import messages as m
+from fed_protocol.operations.client import LocalClient
+from fed_protocol.operations.common import Train
 from fedsift_base.options import Options as BaseOptions
-from noisy_learning.arrays import Arrays
+from noisy_learning.arrays import PARAMETERS, Arrays
 from strategies.flower.stock import Models, StockStrategy
 
-log = logging.getLogger("fedsift")
+
+class ProximalTrain(Train):
+    @dataclass
+    class Request(Train.Request):
+        proximal_mu: float
+
+    def run(self, client: LocalClient, request: Request) -> Train.Reply:
+        start = torch.tensor(request.arrays[PARAMETERS], device=client.samples.device)
+
+        def pull(parameters: torch.Tensor, gradient: torch.Tensor) -> None:
+            gradient.add_(parameters - start, alpha=request.proximal_mu)
+
+        return self.Reply(*client.train(request.arrays, pull), len(client.samples))
 
 
 class FedProx(StockStrategy):
     class Options(BaseOptions):
         proximal_mu: float = Field(0.01, ge=0)
 
-    def summary(self) -> None:
-        log.info("fedprox: weighted averaging, with proximal-mu %g.", self.options.proximal_mu)
+    description = "weighted averaging, with proximal-mu {options.proximal_mu:g}."
+    operations = (ProximalTrain(),)
 
-    def client_config(self) -> Mapping[str, float]:
-        return {m.PROXIMAL: self.options.proximal_mu}
+    def request(self, weights: Arrays) -> Train.Request:
+        return ProximalTrain.Request(weights, self.options.proximal_mu)
 
     def combine(self, start: Arrays, models: Models) -> Arrays:
         return self.ask(flower.FedProx(proximal_mu=self.options.proximal_mu), models)[0]

@@ -21,13 +21,8 @@ class FedTrimmedAvg(StockStrategy):
     class Options(BaseOptions):
         beta: float = Field(0.2, gt=0, lt=0.5)  # the share that is cut at each end
 
+    description = "each weight's mean, without {options.beta:.0%} of the clients at each end."
     _has_warned = False
-
-    def summary(self) -> None:
-        share = 100 * self.options.beta
-        log.info(
-            "fedtrimmedavg: each weight's mean, without %g%% of the clients at each end.", share
-        )
 
     def refusal(self, clients: int) -> str | None:
         if clients < FEWEST_CLIENTS:

@@ -20,8 +20,7 @@ class Krum(StockStrategy):
     class Options(BaseOptions):
         num_malicious_nodes: int | None = Field(None, ge=0)  # unset: the most that a round allows
 
-    def summary(self) -> None:
-        log.info("krum: each round keeps one client's model, the closest to its neighbours.")
+    description = "each round keeps one client's model, the closest to its neighbours."
 
     def refusal(self, clients: int) -> str | None:
         malicious = self._malicious(clients)

@@ -7,17 +7,16 @@ our loop chooses the clients, and Flower sees their sound replies in client orde
 import logging
 import threading
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
-from flwr.serverapp import Grid
+from flwr.app import Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import Strategy
 
 from fed_protocol import messages as m
+from fed_protocol.operations.common import Train
 from noisy_learning.arrays import Arrays, mean_of
-from strategies.engine.base import Aggregate, RoundStrategy
-from strategies.engine.round import Round
+from strategies.engine.base import RoundStrategy
 
 Models = dict[m.Client, Arrays]
 POSITION = "position"  # a metric, by which a strategy that selects says whom it selected
@@ -30,39 +29,22 @@ class StockStrategy(RoundStrategy):
     def combine(self, start: Arrays, models: Models) -> Arrays:
         """Return the next model, given the round's first one and those trained from it."""
 
-    def client_config(self) -> Mapping[str, float]:
-        return {}
+    def request(self, weights: Arrays) -> Train.Request:
+        return Train.Request(weights)
 
-    def begin_round(self, this_round: Round) -> None:
-        super().begin_round(this_round)
-        self._start: ArrayRecord | None = None
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> list[Message]:
-        if self._start is not None:
-            return []
-        self._start = arrays
-        return [
-            self.round.request(client, m.TRAIN, {m.ARRAYS: arrays}, self.client_config())
-            for client in sorted(self.round.clients, key=lambda client: -client.size)
-        ]
-
-    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregate:
-        arrived = {self.round.sender(reply): m.read_arrays(reply) for reply in replies}
-        if self._start is None or not arrived:
-            return None, None
-        models = {client: arrived[client] for client in self.round.clients if client in arrived}
+    def train_round(self, weights: Arrays) -> Arrays:
+        if not (replies := self.round.ask(self.operations[0], self.request(weights))):
+            return weights
         with _flower_silenced():
-            combined = self.combine(m.from_record(self._start), models)
+            combined = self.combine(weights, {c: reply.arrays for c, reply in replies.items()})
         # Flower returns counters as floats, and some weights as float64.
-        return m.to_record(mean_of(combined, 1)), None
+        return mean_of(combined, 1)
 
     def ask(self, flower: Strategy, models: Models) -> tuple[Arrays, MetricRecord]:
         """Have Flower aggregate `models`. Nothing else that a client sent reaches it."""
         replies = []
         for position, (client, model) in enumerate(models.items()):
-            metrics = MetricRecord({m.EXAMPLES: client.size, POSITION: position})
+            metrics = MetricRecord({"num-examples": client.size, POSITION: position})
             content = RecordDict({m.ARRAYS: m.to_record(model), m.METRICS: metrics})
             replies.append(Message(content, client.node_id, m.TRAIN))
         arrays, aggregated = flower.aggregate_train(self.round.progress.round, replies)

@@ -4,7 +4,7 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp.strategy import FedAvg
 
 from client_app.app import app
-from client_app.state_store import FINISHED, PREPARED, StateStore
+from client_app.state import FINISHED, PREPARED, StateStore
 from fed_protocol import messages as m
 from fed_protocol.settings import Settings
 from fed_protocol.transport.local import LocalGrid
@@ -46,7 +46,7 @@ def test_flowers_own_fedavg_and_loop_train_our_clients(plan):
     ],
 )
 def test_a_deployed_client_enforces_its_own_limits(config, count, refusal, plan, small_scene):
-    values = {m.JOB: plan.job.model_dump_json(), m.ROUND: 1, m.EPOCH: 0, m.START: 0, m.COUNT: count}
+    values = {m.JOB: plan.job.model_dump_json(), m.ROUND: 1, "epoch": 0, "start": 0, "count": count}
     content = {m.ARRAYS: m.to_record(plan.network.weights()), m.CONFIG: ConfigRecord(values)}
 
     with LocalGrid(InProcess(app), [{"shard": str(small_scene / "client-0"), **config}]) as grid:
@@ -76,5 +76,5 @@ def test_a_client_loads_its_latest_state_at_or_before_the_committed_round(tmp_pa
     assert store.before(5)["stamp"].tolist() == [2, FINISHED]
     assert store.during(5)["stamp"].tolist() == [5, PREPARED]
     assert store.before(6)["stamp"].tolist() == [5, FINISHED]
-    store.forget_after(4)
+    store.forget(after=4)
     assert [path.name for path in tmp_path.iterdir()] == ["2-1.safetensors"]

@@ -10,7 +10,7 @@ from client_app import app as client
 from fed_protocol import messages as m
 from fed_protocol.run_format import RunConfig
 from fed_protocol.transport.stream import grid as stream_grid
-from server_app.clients import attendance
+from server_app.clients import deployed
 from tests.deployment.threads import Threads
 from tests.support import metrics, patients, read_csv, write_csv
 
@@ -18,7 +18,7 @@ from tests.support import metrics, patients, read_csv, write_csv
 @pytest.fixture
 def federate(tmp_path, monkeypatch):
     monkeypatch.setattr(stream_grid, "POLL_SECONDS", 0.05)
-    monkeypatch.setattr(attendance, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(deployed, "LOOK_SECONDS", 0.01)
 
     def site(**tables):
         shards = [
@@ -48,7 +48,7 @@ def test_tables_meet_by_name_and_rare_values_stay_at_home(federate, tmp_path, mo
     ]
     sent, to_facts = [], m.to_facts
     monkeypatch.setattr(
-        client.messages, "to_facts", lambda f: sent.append(f.model_dump_json()) or to_facts(f)
+        client.m, "to_facts", lambda f: sent.append(f.model_dump_json()) or to_facts(f)
     )
     site = federate(north=north, south=south)
 

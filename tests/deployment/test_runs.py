@@ -15,7 +15,7 @@ from fed_protocol.transport.stream import client as stream_client
 from fed_protocol.transport.stream import grid as stream_grid
 from noisy_data.storage.scene import open_scene
 from noisy_data.storage.shard import open_shard
-from server_app.clients import attendance
+from server_app.clients import deployed
 from server_app.runner.deployed import run_deployed
 from tests.deployment.threads import Threads
 from tests.support import STRATEGIES, interrupted_in_round, metrics, model_bytes, wait_until
@@ -28,7 +28,7 @@ INDISCREET = "tests.deployment.plugins:Indiscreet"
 def brisk(monkeypatch):
     monkeypatch.setattr(stream_grid, "POLL_SECONDS", 0.05)
     monkeypatch.setattr(stream_client, "GIVE_UP_SECONDS", 2)
-    monkeypatch.setattr(attendance, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(deployed, "LOOK_SECONDS", 0.01)
 
 
 @pytest.fixture
@@ -93,8 +93,8 @@ def test_without_a_test_shard_the_held_out_parts_score_the_run(site_without_test
     run = site_without_test.run(rounds=4, lr=0.05)
 
     sizes = [open_shard(shard).manifest.size for shard in held_out_scene.glob("client-*/holdout")]
-    assert sorted(each[m.EXAMPLES] for each in seen.values()) == sorted(sizes)
-    right = sum(each[m.EXAMPLES] * each[m.ACCURACY] for each in seen.values())
+    assert sorted(each["num-examples"] for each in seen.values()) == sorted(sizes)
+    right = sum(each["num-examples"] * each["accuracy"] for each in seen.values())
     summary = json.loads((run / "summary.json").read_text())
     trained = sum(shard.manifest.size for shard in open_scene(held_out_scene).clients)
     assert (summary["evaluated_on"], summary["samples"]) == ("client-holdout", 4 * trained)
@@ -116,7 +116,7 @@ def test_stock_supernodes_train_without_a_provisioned_coordinator(site_without_t
 def test_an_impossible_score_is_left_out_and_named(site_without_test):
     def boast(name, request, reply):
         if name == "client-0" and request.metadata.message_type == m.EVALUATE:
-            reply[m.METRICS] = MetricRecord({m.EXAMPLES: 1, m.ACCURACY: 7.0, m.LOSS: 0.0})
+            reply[m.METRICS] = MetricRecord({"num-examples": 1, "accuracy": 7.0, "loss": 0.0})
         return reply
 
     site_without_test.tamper = boast
@@ -204,7 +204,7 @@ def test_a_shard_below_the_smallest_chunk_sits_out_of_every_strategy(site):
 
 
 def test_too_few_clients_stop_the_run_before_it_writes(site, monkeypatch):
-    monkeypatch.setattr(attendance, "JOIN_SECONDS", 2)
+    monkeypatch.setattr(deployed, "JOIN_SECONDS", 2)
     site.flower.offline = {"client-1"}
 
     with pytest.raises(fedsift.InputError, match=r"--min-clients is 4.\n.*client-1 is not conn"):
@@ -227,7 +227,7 @@ def test_one_client_joins_late_and_another_is_revoked(site, monkeypatch):
         "__init__",
         lambda self, flower, board: boards.append(board) or make(self, flower, board),
     )
-    monkeypatch.setattr(attendance, "JOIN_SECONDS", 2)
+    monkeypatch.setattr(deployed, "JOIN_SECONDS", 2)
     site.flower.offline, site.tamper = {"client-1"}, change_the_roster
 
     first, second = metrics(site.run(strategy="cycle"))

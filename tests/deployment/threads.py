@@ -95,23 +95,23 @@ class Threads:
     @contextmanager
     def in_turn(self):
         """The clients of one process share a model, so they must not compute at once."""
-        lock, client_for = threading.Lock(), client.client_for
+        lock, node_for = threading.Lock(), client.node_for
 
         def locked(handler):
             def answer(local, request):
                 with lock:
                     reply = handler(local, request)
-                return self.tamper(local.node.name, request, reply)
+                return self.tamper(local.policy.name, request, reply)
 
             return answer
 
-        def one_client_for(*arguments):
+        def one_node_for(*arguments):
             with lock:
-                return client_for(*arguments)
+                return node_for(*arguments)
 
         handlers = {kind: locked(handler) for kind, handler in client.HANDLERS.items()}
         with (
             mock.patch.dict(client.HANDLERS, handlers),
-            mock.patch.object(client, "client_for", one_client_for),
+            mock.patch.object(client, "node_for", one_node_for),
         ):
             yield

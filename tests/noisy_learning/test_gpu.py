@@ -154,13 +154,13 @@ def test_no_optimisers_step_waits(name, device):
 
 
 def test_an_epoch_reads_no_more_values_for_having_more_steps(scene):
-    learner = Learner(Plain(), lambda: BLUEPRINT.network(Plain(), 1, CPU), 1)
+    learner = Learner(Plain(), lambda: BLUEPRINT.network(Plain(), 1, CPU), Optimizer(), 1)
     samples = samples_on(CPU, scene, "crop-flip-rotate")
     visit = Visit("client", samples, learner.network.weights(), {}, {}, Progress(1, 1))
 
     def reads(batch_size):
         with CountedReads() as counted:
-            learner.train(visit, Optimizer(), 1, batch_size, proximal=0.1)
+            learner.train(visit, 1, batch_size, lambda weights, gradient: gradient.add_(weights))
         return counted.count
 
     assert 0 < reads(32) == reads(8)

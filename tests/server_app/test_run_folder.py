@@ -9,8 +9,12 @@ import torch
 from safetensors.torch import load_file
 
 import fedsift
+from fed_protocol.settings import Settings
+from fedsift_base.events import RoundFinished, subscribed
 from noisy_data.storage.scene import open_scene
 from noisy_learning.models.mlp import MLP
+from server_app.runner.coordinator import run_on_local_grid
+from server_app.runner.launch import new_launch
 from server_app.storage.run_folder import RunFolder
 from tests.support import metrics, model_bytes
 
@@ -99,3 +103,26 @@ def test_a_disk_that_fills_up_loses_no_finished_round(writes, train, tmp_path, m
     fedsift.resume(tmp_path / "run")
 
     assert model_bytes(tmp_path / "run") == model_bytes(train())
+
+
+@pytest.mark.parametrize("force", [False, True])
+@pytest.mark.parametrize("is_finished", [False, True])
+def test_of_two_runs_that_start_together_the_second_is_refused(
+    force, is_finished, train, small_scene, tmp_path
+):
+    values = {"scene": small_scene, "out": tmp_path / "both", "rounds": 2, "force": force}
+    first, second = (new_launch(Settings.parse(values | {"seed": s}), "local") for s in (1, 2))
+    refused = []
+
+    def start_second(event=None):
+        if not refused and isinstance(event, RoundFinished | None):
+            with pytest.raises(fedsift.InputError, match="Another command has just written"):
+                run_on_local_grid(second)
+            refused.append(True)
+
+    with subscribed((lambda event: None) if is_finished else start_second):
+        run_on_local_grid(first)
+    assert len(refused) == (not is_finished)
+    start_second()
+
+    assert model_bytes(tmp_path / "both") == model_bytes(train(batch_size=128))

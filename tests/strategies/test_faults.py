@@ -13,6 +13,7 @@ from fed_protocol.settings import Settings
 from fed_protocol.transport.local import LocalGrid
 from fed_protocol.transport.workers import InProcess
 from fedsift_base.errors import InputError, RunError
+from fedsift_base.events import ClientAbsent, Fallback, subscribed
 from noisy_data.storage.scene import open_scene
 from noisy_data.storage.shard import Part, write_shard
 from server_app.runner.coordinator import run_on_grid
@@ -117,7 +118,7 @@ def test_the_planner_respects_a_clients_smallest_chunk(run_with):
 
     chunks = [r for r in runner.requests if r.metadata.message_type == m.GRADIENT]
     smallest = {
-        node: min(m.read_values(r)[m.COUNT] for r in chunks if r.metadata.dst_node_id == node)
+        node: min(m.read_values(r)["count"] for r in chunks if r.metadata.dst_node_id == node)
         for node in (2, 3)
     }
     assert smallest == {2: 8, 3: 20}
@@ -148,3 +149,42 @@ def test_a_class_that_the_run_has_not_stops_it_before_training(run_with, small_s
     with pytest.raises(InputError, match=r"client-1 has the class.*cat"):
         run_with(second_node=node)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("method", "summary"),
+    [
+        ("sift", {"agreeing": np.ones(3)}),
+        ("sift", {"agreeing": -np.ones(4)}),
+        ("sift", {"class_sizes": np.ones((10, 2), np.float32)}),
+        ("sift", {"class_sizes": np.ones(10, np.uint64)}),
+        ("coteaching", {"noise_rate": np.ones(2)}),
+        ("feddiv", {"mixture": np.ones(6)}),
+        ("fednoro", {"class_losses": np.ones(0)}),
+        ("fedcorr", {"lid": np.ones(2)}),
+    ],
+)
+def test_a_malformed_summary_leaves_its_client_out(method, summary, run_with):
+    def change(reply):
+        reply.content[m.NOTES] = m.to_notes(summary)
+        return reply
+
+    events = []
+    with subscribed(events.append):
+        (line,) = metrics(run_with(Tampering(change), method=method, rounds=1))
+
+    reason = f"sent a malformed summary, in '{next(iter(summary))}'"
+    assert line["absent"] == {"client-1": reason}
+    assert ClientAbsent(client="client-1", reason=reason, round=1) in events
+
+
+def test_a_fallback_is_an_event(run_with):
+    def change(reply):
+        reply.content[m.NOTES] = m.to_notes({"fallback": np.array(True)})
+        return reply
+
+    events = []
+    with subscribed(events.append):
+        run_with(Tampering(change), rounds=1)
+
+    assert Fallback(round=1, parties=["client-1"]) in events

@@ -5,6 +5,7 @@ import tracemalloc
 import pytest
 
 import fedsift
+from fedsift_base.events import RoundFinished, subscribed
 from strategies.engine.loop import clients_a_round
 from tests.support import STRATEGIES, metrics, model_bytes
 
@@ -61,24 +62,20 @@ def test_batches_and_chunks_of_one_sample_train_with_batch_norm(strategy, train)
     assert metrics(run)[0]["update_norm"] > 0
 
 
-def test_memory_is_flat_over_a_hundred_rounds(train, caplog):
+def test_memory_is_flat_over_a_hundred_rounds(train):
     held = {}
 
-    def measure(record):
-        if record.msg.startswith("Round") and record.args[0] in (10, 100):
+    def measure(event):
+        if isinstance(event, RoundFinished) and event.round in (10, 100):
             gc.collect()
-            held[record.args[0]] = tracemalloc.get_traced_memory()[0]
-        return False
+            held[event.round] = tracemalloc.get_traced_memory()[0]
 
-    log = logging.getLogger("fedsift")
     train(rounds=1)
-    log.addFilter(measure)
     tracemalloc.start()
     try:
-        with caplog.at_level(logging.INFO, "fedsift"):
+        with subscribed(measure):
             train(rounds=100, batch_size=300)
     finally:
         tracemalloc.stop()
-        log.removeFilter(measure)
 
     assert held[100] - held[10] < 200_000  # less than one copy of the model

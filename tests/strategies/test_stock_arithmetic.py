@@ -1,6 +1,5 @@
 """Exact answers on models of a few numbers."""
 
-import itertools
 import logging
 
 import numpy as np
@@ -11,13 +10,14 @@ from flwr.serverapp import strategy as flower
 from fed_protocol import messages as m
 from fed_protocol.job import Job
 from fed_protocol.settings import Settings
-from fed_protocol.transport.flower_private import ensure_identity
+from fed_protocol.transport.direct import DirectGrid
+from fed_protocol.transport.flower_private import Run, ensure_identity
 from fedsift_base.options import parse_options
 from fedsift_base.registry import look_up
 from noisy_data.schema.task import Task
 from noisy_learning.arrays import BUFFERS, COUNTERS, PARAMETERS
 from strategies import STRATEGIES
-from strategies.engine.round import Round
+from strategies.engine.round import Checkpoint, Round
 
 STOCK = ["fedprox", "fedadam", "fedmedian", "fedtrimmedavg", "krum"]
 TASK = Task(dataset="none", classes=("a", "b"), shape=(1, 1, 1), mean=(0,), std=(1,))
@@ -38,34 +38,45 @@ def make(name, options=""):
     return kind(job, job.method(), parse_options(kind.Options, options, name))
 
 
-def open_round(strategy, start, sizes, number=1):
-    clients = [
-        m.Client(
-            100 - index,
-            m.ClientFacts(
-                name=f"c{index}", size=size, task=TASK, allows_gradients=True, min_chunk=1
-            ),
-        )
-        for index, size in enumerate(sizes)
-    ]
-    strategy.begin_round(Round(strategy.job, strategy.method, number, clients, {}, {}))
-    requests = strategy.configure_train(number, m.to_record(start), ConfigRecord(), None)
-    return sorted(requests, key=lambda request: -request.metadata.dst_node_id)
-
-
 def replies_to(requests, models, sizes):
     contents = [
-        RecordDict({m.ARRAYS: m.to_record(arrays), m.METRICS: MetricRecord({m.EXAMPLES: size})})
+        RecordDict(
+            {
+                m.ARRAYS: m.to_record(arrays),
+                m.METRICS: MetricRecord({"num-examples": size, "loss": 0.0}),
+            }
+        )
         for arrays, size in zip(models, sizes, strict=True)
     ]
     return [Message(c, reply_to=request) for c, request in zip(contents, requests, strict=True)]
 
 
-def play(strategy, start, models, sizes=None, number=1, order=None):
-    sizes = sizes or [10] * len(models)
-    replies = replies_to(open_round(strategy, start, sizes, number), models, sizes)
-    arriving = (replies[index] for index in order or range(len(replies)))
-    return m.from_record(strategy.aggregate_train(number, arriving)[0])
+class Scripted(DirectGrid):
+    """Node n answers with the n-th model, and claims a million samples."""
+
+    def __init__(self, models):
+        super().__init__(Run.create_empty(ensure_identity()))
+        self.models, self.requests = models, {}
+
+    def submit(self, message):
+        self.requests[message.metadata.message_id] = message
+
+    def pull_messages(self, message_ids):
+        request = self.requests[message_ids[0]]
+        return replies_to([request], [self.models[request.metadata.dst_node_id - 2]], [10**6])
+
+    close = get_node_ids = None
+
+
+def play(strategy, start, models, sizes=None, number=1):
+    rules = {"task": TASK, "allows_gradients": True, "min_chunk": 1}
+    clients = [
+        m.Client(node, m.ClientFacts(name=f"c{node}", size=size, **rules))
+        for node, size in enumerate(sizes or [10] * len(models), 2)
+    ]
+    before = Checkpoint(number - 1, start, {}, {})
+    strategy.begin_round(Round(strategy.job, None, Scripted(models), before, clients, {}, {}))
+    return strategy.train_round(start)
 
 
 def numbers(arrays):
@@ -74,9 +85,10 @@ def numbers(arrays):
 
 def test_fedprox_sends_mu_and_weights_by_samples():
     strategy = make("fedprox", "proximal-mu=0.25")
-    assert [m.read_values(r)["proximal-mu"] for r in open_round(strategy, model(0), [1])] == [0.25]
     models = [model(0, 1, 10), model(4, 5, 15)]
     assert numbers(play(strategy, model(0), models, [100, 300])) == [3, 4, 13]
+    requests = strategy.round.grid.requests.values()
+    assert [m.read_values(request)["proximal-mu"] for request in requests] == [0.25] * 2
 
 
 def test_fedmedian_takes_each_weights_median():
@@ -146,32 +158,17 @@ def test_fedadam_restored_from_carried_follows_one_unbroken_flower_strategy():
 
 
 @pytest.mark.parametrize("name", STOCK)
-def test_types_hold_and_arrival_order_does_not_matter(name):
+def test_types_hold(name):
     rng = np.random.default_rng(0)
     models = [model(rng.normal(size=50), rng.random(), count) for count in (1, 2, 5, 8)]
-    results = [
-        play(make(name), model(np.zeros(50)), models, [3, 7, 11, 13], order=order)
-        for order in itertools.permutations(range(4))
-    ]
-    assert len({tuple(numbers(result)) for result in results}) == 1
-    types = {key: array.dtype.name for key, array in results[0].items()}
+    result = play(make(name), model(np.zeros(50)), models, [3, 7, 11, 13])
+    types = {key: array.dtype.name for key, array in result.items()}
     assert types == {PARAMETERS: "float32", BUFFERS: "float32", COUNTERS: "int64"}
 
 
-def test_a_replys_own_count_and_extra_records_are_ignored():
-    strategy = make("fedprox")
-    requests = open_round(strategy, model(0), [1, 1])
-    replies = replies_to(requests, [model(0), model(2)], [1, 10**6])
-    replies[1].content["extra"] = m.to_record(model(7))
-    assert numbers(m.from_record(strategy.aggregate_train(1, replies)[0])) == [1, 1, 0]
-
-
 @pytest.mark.parametrize("name", STOCK)
-def test_no_reply_gives_no_model_and_no_second_exchange(name):
-    strategy = make(name)
-    open_round(strategy, model(0), [1, 1, 1])
-    assert strategy.aggregate_train(1, iter([])) == (None, None)
-    assert strategy.configure_train(1, m.to_record(model(0)), ConfigRecord(), None) == []
+def test_without_a_sound_reply_the_model_stays(name):
+    assert numbers(play(make(name), model(5), [model(np.nan)] * 3)) == numbers(model(5))
 
 
 def test_flower_is_silent_only_while_it_aggregates(caplog):

@@ -9,6 +9,7 @@ from noisy_learning.methods.base import State
 
 NOISE_RATE = "noise_rate"
 FALLBACK = "fallback"  # 1 if the data gave no evidence to act on, else 0
+HUGE = 1e12  # beyond any count or loss, and far from overflow when summed
 
 
 def single_numbers(state: State) -> Arrays:

@@ -1,17 +1,30 @@
-"""A client's method state on disk, by run and round, so that a resumed run finds it."""
+"""What a client keeps on disk: state by run and round, and a deployed one's own run folder."""
 
+import math
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
+from torch import Tensor
 
-from client_app.node import RefusalError
+from client_app.policy import RefusalError
+from fed_protocol.job import Job
+from fed_protocol.run_format import (
+    AT_A_CLIENT,
+    CLIENT_STATES,
+    FROZEN_WEIGHTS,
+    MODEL,
+    RunConfig,
+)
 from fedsift_base.errors import InputError, RunError
-from fedsift_base.files import describe_write_failure, write_whole
+from fedsift_base.files import describe_write_failure, write_file, write_whole
+from noisy_data.storage.shard import Shard
 from noisy_learning.methods.base import State
 
+LATEST = "latest"
 Stamp = tuple[int, int]  # the round, and the stage within it
 PREPARED, FINISHED = 0, 1
 
@@ -32,13 +45,14 @@ class StateStore:
             self._prepared = round_number, self._load((round_number, PREPARED))
         return self._prepared[1]
 
-    def save(self, stamp: Stamp, state: State) -> None:
+    def save(self, stamp: Stamp, state: State) -> bool:
+        """Say whether there was anything to write."""
         self._prepared = None
         stored = self._stored()
         if not state and not stored:
-            return
+            return False
         if self._folder is None:
-            raise RefusalError("This method keeps state, so the node's config needs a state-dir.")
+            raise RefusalError("This run keeps state, so the node's config needs a state-dir.")
         path = self._folder / f"{stamp[0]}-{stamp[1]}.safetensors"
         plain = {
             k: v.detach().cpu().clone(memory_format=torch.contiguous_format)
@@ -52,12 +66,15 @@ class StateStore:
         # The server has committed the round before this one, so it never goes further back.
         for old in sorted(other for other in stored if other[0] < stamp[0])[:-1]:
             stored[old].unlink(missing_ok=True)
+        return True
 
-    def forget_after(self, committed_round: int) -> None:
-        """Drop what a broken round left behind."""
+    def forget(self, *, after: int, before: float = math.inf) -> None:
         for stamp, path in self._stored().items():
-            if stamp[0] > committed_round:
+            if after < stamp[0] < before:
                 path.unlink(missing_ok=True)
+
+    def last_round(self) -> int:
+        return max(self._stored(), default=(0, FINISHED))[0]
 
     def _load(self, latest: Stamp) -> State:
         stored = self._stored()
@@ -75,3 +92,30 @@ class StateStore:
             return {}
         matches = (re.fullmatch(r"(\d+)-(\d)\.safetensors", p.name) for p in self._folder.iterdir())
         return {(int(m[1]), int(m[2])): self._folder / m[0] for m in matches if m}
+
+
+class OwnRun:
+    """Written from the job as this client vetted it."""
+
+    def __init__(self, folder: Path, job: Job, shard: Shard) -> None:
+        self.states = folder / CLIENT_STATES
+        self.frozen = folder / FROZEN_WEIGHTS
+        self._folder = folder
+        config = RunConfig.of(job, AT_A_CLIENT, shard.manifest.checksum)
+        # A method's state is by sample, so it would be wrong for other samples.
+        has_state = any(self.states.rglob("*.safetensors"))
+        if has_state and RunConfig.read(folder).scene_checksum != shard.manifest.checksum:
+            raise RefusalError("Its shard is not the one with which it began this run.")
+        folder.mkdir(parents=True, exist_ok=True)
+        config.write(folder)
+
+    def keep_frozen(self, content: bytes) -> None:
+        """They are used only if they have the job's checksum."""
+        write_file(self.frozen, content)
+
+    def keep(self, model: dict[str, Tensor]) -> None:
+        write_whole(self._folder / MODEL, safetensors.torch.save(model))
+        link = self._folder.with_name(LATEST)
+        with suppress(OSError):  # a file system without links loses only the short name
+            link.unlink(missing_ok=True)
+            link.symlink_to(self._folder.name, target_is_directory=True)

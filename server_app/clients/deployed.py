@@ -4,20 +4,22 @@ import logging
 import time
 from collections.abc import Collection, Iterator, Mapping
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
+from natsort import natsorted
 from pydantic import ValidationError
 
 from fed_protocol import messages as m
-from fed_protocol.job import Job
 from fed_protocol.settings import Settings
 from fed_protocol.transport.exchange import exchange
 from fed_protocol.transport.stream.grid import StreamGrid
 from fedsift_base.errors import InputError
 from noisy_learning.arrays import Arrays
-from server_app.clients.handshake import Roll, disagreement, natural
+from server_app.clients.handshake import ClientManager, disagreement, send_frozen, with_job
 from server_app.clients.site import Site
-from strategies.engine.loop import Turnout
+from server_app.runner.preflight import Plan
+from strategies.engine.loop import Availability
+from strategies.engine.round import Checkpoint
 
 JOIN_SECONDS = 120.0
 LOOK_SECONDS = 0.2
@@ -25,7 +27,7 @@ LOOK_SECONDS = 0.2
 log = logging.getLogger("fedsift")
 
 
-class Attendance(Roll):
+class DeployedClients(ClientManager):
     def __init__(self, grid: Grid, site: Site | None, sizes: Mapping[str, int]) -> None:
         self._sizes = dict(sizes)  # a method may remember a client that is not there now
         self._grid = grid
@@ -45,32 +47,34 @@ class Attendance(Roll):
     def expected(self) -> int:
         return len(self._missing(()))
 
-    def call(self, job: Job, committed: int, doubtful: Collection[str] = ()) -> Turnout:
+    def available(self, plan: Plan, last: Checkpoint, lost: Collection[str] = ()) -> Availability:
+        job = plan.job
         self._wait(job.settings, for_all=False)
         online = self._online()
         # One that dropped out may be back as a new process, with a shard that has changed.
-        self._ready &= online.keys() - {self._known[name].node_id for name in doubtful}
+        self._ready &= online.keys() - {self._known[name].node_id for name in lost}
         strangers = {node: name for node, name in online.items() if node not in self._ready}
-        request = _content(job, committed, {})
+        request = with_job(job, last.round)
         for node, facts in self._ask(strangers, m.DESCRIBE, request, job.settings.timeout):
             holder = self._known.get(facts.name)
             if holder and holder.node_id in self._ready:
                 self._declined[str(node)] = f"has the same name as another node, {facts.name}"
-            elif problem := disagreement(job, facts):
+            elif problem := disagreement(job, last, facts):
                 self._declined[facts.name] = problem
             else:
                 self._known[facts.name] = m.Client(node, facts)
                 self._ready.add(node)
+                send_frozen(self._grid, plan, self._known[facts.name])
         here = [client for client in self._in_order() if client.node_id in self._ready]
         self._sizes |= {client.name: client.size for client in here}
-        sizes = {name: self._sizes[name] for name in sorted(self._sizes, key=natural)}
-        return Turnout(here, sizes, self._missing({client.name for client in here}))
+        sizes = {name: self._sizes[name] for name in natsorted(self._sizes)}
+        return Availability(here, sizes, self._missing({client.name for client in here}))
 
-    def leave(self, job: Job, committed: int, weights: Arrays) -> None:
-        turnout = self.call(job, committed)
-        missing = dict(turnout.missing)
-        content = _content(job, committed, {m.ARRAYS: m.to_record(weights)})
-        nodes = {client.node_id: client.name for client in turnout.clients}
+    def finish(self, plan: Plan, last: Checkpoint, weights: Arrays) -> None:
+        job, available = plan.job, self.available(plan, last)
+        missing = dict(available.missing)
+        content = with_job(job, last.round, arrays=m.to_record(weights))
+        nodes = {client.node_id: client.name for client in available.clients}
         requests = [Message(content, node, m.FINISH) for node in nodes]
         for request, reply in exchange(self._grid, requests, job.settings.timeout):
             if reply is None or reply.has_error():
@@ -84,7 +88,7 @@ class Attendance(Roll):
         return {node.node_id: node.name for node in self._grid.get_nodes()}
 
     def _in_order(self) -> list[m.Client]:
-        return [self._known[name] for name in sorted(self._known, key=natural)]
+        return [self._known[name] for name in natsorted(self._known)]
 
     def _refusals(self) -> dict[str, str]:
         return self._grid.refusals() if isinstance(self._grid, StreamGrid) else {}
@@ -94,7 +98,7 @@ class Attendance(Roll):
         online = set(self._online().values())
         reasons = {n: why for n, why in self._declined.items() if n in online or not self._site}
         reasons |= self._refusals() | dict.fromkeys(self._known.keys() - roster, "was revoked")
-        names = sorted((roster | self._known.keys()) - set(here), key=natural)
+        names = natsorted((roster | self._known.keys()) - set(here))
         return {name: reasons.get(name, "is not connected") for name in names}
 
     def _wait(self, settings: Settings, *, for_all: bool) -> None:
@@ -102,7 +106,7 @@ class Attendance(Roll):
         while time.monotonic() < deadline:
             online = list(self._online().values())
             roster = self._site.client_names() if self._site else []
-            awaited = sorted({*roster} - {*online, *self._refusals()}, key=natural)
+            awaited = natsorted({*roster} - {*online, *self._refusals()})
             is_enough = len(online) >= settings.min_clients
             if (self._site and not awaited) or (is_enough and not (for_all and awaited)):
                 return
@@ -144,8 +148,3 @@ def _facts_in(reply: Message, message_type: str) -> m.ClientFacts | None:
         return m.ClientFacts.model_validate_json(text)
     except (KeyError, ValidationError):
         return None
-
-
-def _content(job: Job, committed: int, records: Mapping[str, ArrayRecord]) -> RecordDict:
-    config = ConfigRecord({m.JOB: job.model_dump_json(), m.ROUND: committed})
-    return RecordDict({**records, m.CONFIG: config})

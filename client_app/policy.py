@@ -1,17 +1,24 @@
 """A node's own config: which shard it holds, and what it is willing to do."""
 
+import os
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
-from flwr.app import Context
+from flwr.app import Context, Message
 
-from fed_protocol.messages import ClientFacts
+from fed_protocol import messages as m
+from fed_protocol.job import Job
+from fed_protocol.operations.base import Operation
 from fed_protocol.run_format import CLIENT_STATES
 from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError
+from fedsift_base.registry import is_import_path
 from noisy_data.schema.agreement import shareable
 from noisy_data.storage.scene import client_folder
 from noisy_data.storage.shard import Shard
+from strategies.engine.lookup import built_in, built_in_operations, operation_of
 
 DEPLOYED_MIN_CHUNK = 16
 
@@ -25,16 +32,18 @@ def is_deployed(context: Context) -> bool:
 
 
 @dataclass(frozen=True)
-class Node:
+class Policy:
     shard: Path
     state_dir: Path | None
     allows_gradients: bool
     min_chunk: int
     deployed: bool
     name: str  # empty if the shard's serves
+    refuses: tuple[str, ...]  # operations, by name
+    imports: tuple[str, ...]
 
     @classmethod
-    def of(cls, context: Context, settings: Settings) -> "Node":
+    def of(cls, context: Context, settings: Settings) -> "Policy":
         """A node with a `shard` of its own is deployed, and cautious unless it says otherwise."""
         config, deployed = context.node_config, is_deployed(context)
         if deployed:
@@ -53,11 +62,21 @@ class Node:
         if "state-dir" in config:
             state_dir = Path(str(config["state-dir"]))
         name = str(config.get("name", ""))
-        return cls(shard, state_dir, allows_gradients, min_chunk, deployed, name)
+        refuses, imports = _listed(context, "refuse-operations"), _listed(context, "allow-imports")
+        # A misspelt name must not pass for a refusal. Only a user's strategy has other names.
+        if refuses and not imports and {*refuses} - {each.name for each in built_in_operations()}:
+            raise RefusalError("Its refuse-operations names an operation that does not exist.")
+        return cls(shard, state_dir, allows_gradients, min_chunk, deployed, name, refuses, imports)
 
-    def facts(self, shard: Shard) -> ClientFacts:
-        name = self.name or shard.manifest.name
-        facts = ClientFacts.of(shard, name, self.allows_gradients, self.min_chunk)
+    def facts(self, shard: Shard) -> m.ClientFacts:
+        facts = m.ClientFacts(
+            name=self.name or shard.manifest.name,
+            size=shard.manifest.size,
+            task=shard.manifest.task,
+            allows_gradients=self.allows_gradients,
+            min_chunk=self.min_chunk,
+            refuses=self.refuses,
+        )
         if not self.deployed:
             return facts
         holdout = self.holdout_of(shard)
@@ -70,6 +89,15 @@ class Node:
         holdout = shard.holdout()
         return holdout if holdout and holdout.manifest.size >= self.min_chunk else None
 
+    def admitted(self, message: Message, strategy: str) -> Operation:
+        key = m.read_values(message).get(m.OPERATION_KEY)
+        if self.deployed and key and not built_in(key, strategy):
+            _check_import(strategy, self.imports)
+        operation = operation_of(message, strategy)
+        if self.refuses and operation.is_among(self.refuses):
+            raise RefusalError(f"This client does not answer {operation.name} requests.")
+        return operation
+
     def check_size(self, size: int) -> None:
         if self.deployed and size < self.min_chunk:
             raise RefusalError(f"It has fewer samples than its smallest chunk, {self.min_chunk}.")
@@ -81,3 +109,37 @@ class Node:
             raise RefusalError("The chunk lies outside this client's shard.")
         if count < self.min_chunk:
             raise RefusalError(f"This client answers no chunk under {self.min_chunk} samples.")
+
+
+def vetted(job: str, context: Context) -> str:
+    """Return the job as this node is willing to run it."""
+    if not is_deployed(context):
+        return job
+    device = str(context.node_config.get("device", "auto"))
+    return _vetted(job, _listed(context, "allow-imports"), device)
+
+
+@lru_cache(maxsize=1)
+def _vetted(text: str, allowed: tuple[str, ...], device: str) -> str:
+    job = Job.model_validate_json(text)
+    if not re.fullmatch(r"[0-9a-f]{1,32}", job.run_id):  # it names a folder here
+        raise RefusalError("The run's id is malformed.")
+    for name in (job.settings.method, job.settings.model):
+        _check_import(name, allowed)
+    own = {
+        "scene": "",
+        "out": "",
+        "init-weights": "random",
+        "device": device,
+        "threads": min(job.settings.threads, os.cpu_count() or 1),
+    }
+    return job.model_copy(update={"settings": job.settings.changed(own)}).model_dump_json()
+
+
+def _check_import(name: str, allowed: tuple[str, ...]) -> None:
+    if is_import_path(name) and name not in allowed:
+        raise RefusalError(f"{name} is not in this client's allow-imports.")
+
+
+def _listed(context: Context, key: str) -> tuple[str, ...]:
+    return tuple(str(context.node_config.get(key, "")).replace(",", " ").split())

@@ -1,0 +1,135 @@
+"""A client operation's declaration, and how its requests and replies become Flower's records."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cache
+from types import UnionType
+from typing import Any, ClassVar, get_args, get_origin, get_type_hints
+
+from flwr.app import Message
+
+from fed_protocol import messages as m
+from fed_protocol.operations.client import LocalClient
+from noisy_learning.arrays import Arrays
+
+
+class UnsoundReplyError(Exception):
+    """Its text finishes a sentence that starts with the client's name."""
+
+
+class NonFiniteError(UnsoundReplyError):
+    """What diverging training looks like."""
+
+
+class Operation(ABC):
+    """One thing that a strategy asks of a client.
+
+    The screening of replies, their size limit, the byte counts and the client's policy all follow
+    from this declaration. List an instance in the strategy's `operations`.
+
+    Attributes:
+        name: What client.toml's `refuse-operations` calls it. That also refuses its subclasses.
+        discloses: What a reply tells the server, in a sentence for a privacy officer.
+        summed: Whether the strategy may see only the sum of the replies, and no single one.
+        whole_shard: If False, a request has `start` and `count` fields that name a chunk, and the
+            client's `allow-gradients` and `min-chunk` apply.
+        Request: A dataclass whose fields are `Arrays`, `int` or `float`.
+        Reply: Likewise.
+
+    Example:
+        class CountLabels(Operation):
+            name, summed, discloses = "count-labels", True, "Its number of labels in each class"
+
+            @dataclass
+            class Request:
+                classes: int
+
+            @dataclass
+            class Reply:
+                counts: Arrays
+
+            def run(self, client, request):
+                counts = client.samples.labels.bincount(minlength=request.classes)
+                return self.Reply({"labels": counts.cpu().numpy()})
+
+            def expected(self, request):
+                return {"counts": {"labels": np.empty(request.classes, np.int64)}}
+    """
+
+    name: ClassVar[str]
+    discloses: ClassVar[str]
+    summed: bool = False
+    whole_shard: ClassVar[bool] = True
+    Request: ClassVar[type[Any]]
+    Reply: ClassVar[type[Any]]
+    message_type: ClassVar[str] = m.OPERATION
+
+    def __init__(self, *, summed: bool = False) -> None:
+        self.summed = summed or self.summed
+
+    @abstractmethod
+    def run(self, client: LocalClient, request: Any) -> Any:
+        """Return the `Reply`. This runs at the client, where the request's arrays are read-only."""
+
+    def expected(self, request: Any) -> Mapping[str, Arrays]:
+        """Return, for each `Arrays` field of the reply, arrays of the right shapes and types.
+
+        By default each is laid out like the request's field `arrays`.
+        """
+        return dict.fromkeys(array_fields(self.Reply), request.arrays)
+
+    def check(self, reply: Any) -> None:
+        """Raise UnsoundReplyError if a single number in the reply is impossible."""
+        for name, value in vars(reply).items():
+            if isinstance(value, float) and not math.isfinite(value):
+                raise NonFiniteError(f"sent a NaN or infinite {name}")
+
+    @property
+    def key(self) -> str:
+        return f"{type(self).__module__}:{type(self).__qualname__}"
+
+    def is_among(self, names: tuple[str, ...]) -> bool:
+        return any(vars(kind).get("name") in names for kind in type(self).__mro__)
+
+
+def wire_name(field: str) -> str:
+    return field.replace("_", "-")
+
+
+@cache
+def fields_of(kind: type) -> dict[str, type]:
+    """Say which of `dict`, `int` and `float` each field of a request or reply is."""
+    fields = {}
+    for name, hint in get_type_hints(kind).items():
+        given = get_args(hint)[0] if isinstance(hint, UnionType) else hint
+        fields[name] = get_origin(given) or given
+        if fields[name] not in (dict, int, float):
+            raise TypeError(f"{kind.__qualname__}.{name} must be Arrays, int or float.")
+    return fields
+
+
+def array_fields(kind: type) -> list[str]:
+    return [name for name, each in fields_of(kind).items() if each is dict]
+
+
+def encode(value: Any) -> tuple[dict[str, Arrays], dict[str, Any]]:
+    """Split a request or reply into its arrays and its single numbers, by their wire names."""
+    arrays, numbers = {}, {}
+    for name, kind in fields_of(value.__class__).items():
+        if (item := getattr(value, name)) is not None and kind is not dict:
+            numbers[wire_name(name)] = kind(item)
+        elif item:
+            arrays[wire_name(name)] = item
+    return arrays, numbers
+
+
+def decode(kind: type, message: Message, numbers_under: str) -> Any:
+    content, values = message.content, dict[str, Any]()
+    numbers: Any = content.get(numbers_under, {})
+    for name, each in fields_of(kind).items():
+        if each is dict and wire_name(name) in content:
+            values[name] = m.read_arrays(message, wire_name(name))
+        elif each is not dict and wire_name(name) in numbers:
+            values[name] = each(numbers[wire_name(name)])
+    return kind(**values)

@@ -4,8 +4,10 @@ import pytest
 
 import fedsift
 from fed_protocol import messages as m
+from fedsift_base.registry import look_up
 from noisy_learning.methods import METHODS
 from strategies import STRATEGIES
+from strategies.engine.lookup import built_in_operations
 from tests.conftest import ROOT
 
 ROWS = [line.split("|")[1:] for line in (ROOT / "docs" / "privacy.md").read_text().splitlines()]
@@ -17,8 +19,16 @@ def sent_under(name):
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
-def test_every_strategy_has_a_row(strategy):
-    assert sent_under(strategy).strip()
+def test_a_strategys_row_names_its_operations(strategy):
+    operations = look_up("strategy", strategy, STRATEGIES).operations
+
+    assert sent_under(strategy).strip() == ", ".join(f"`{each.name}`" for each in operations)
+
+
+def test_the_table_of_operations_is_their_declarations():
+    for operation in built_in_operations():
+        covers = "All its samples" if operation.whole_shard else "A chunk"
+        assert [f" `{operation.name}` ", f" {operation.discloses} ", f" {covers} ", ""] in ROWS
 
 
 @pytest.mark.parametrize("method", METHODS)

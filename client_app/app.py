@@ -11,7 +11,7 @@ from flwr.clientapp import ClientApp
 from client_app.policy import Policy, RefusalError, is_deployed
 from client_app.session import Node, Responder, node_for, round_of
 from fed_protocol import messages as m
-from fed_protocol.operations.base import decode, encode
+from fed_protocol.operations import decode, encode
 from fed_protocol.settings import Settings
 from fed_protocol.transforms import chain
 from fed_protocol.transport.stream.client import StreamClient

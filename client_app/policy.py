@@ -10,7 +10,7 @@ from flwr.app import Context, Message
 
 from fed_protocol import messages as m
 from fed_protocol.job import Job
-from fed_protocol.operations.base import Operation
+from fed_protocol.operations import Operation
 from fed_protocol.run_format import CLIENT_STATES
 from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError

@@ -9,7 +9,7 @@ from client_app.policy import Policy, RefusalError, vetted
 from client_app.state import FINISHED, PREPARED, OwnRun, StateStore
 from fed_protocol import messages as m
 from fed_protocol.job import Job
-from fed_protocol.operations.client import LocalClient
+from fed_protocol.local_client import LocalClient
 from fed_protocol.run_format import FROZEN_WEIGHTS
 from fed_protocol.settings import Settings
 from noisy_data.storage.shard import Shard, open_shard

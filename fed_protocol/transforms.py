@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from fed_protocol.operations.base import Operation
+from fed_protocol.operations import Operation
 from fed_protocol.settings import Settings
 from fedsift_base.registry import look_up
 from noisy_learning.arrays import Arrays

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 from fedsift_base.registry import refuse_hidden_packages
 
 if TYPE_CHECKING:
+    from fed_protocol.local_client import LocalClient
     from fed_protocol.messages import Client
-    from fed_protocol.operations.base import Operation
-    from fed_protocol.operations.client import LocalClient
-    from fed_protocol.operations.common import Train
+    from fed_protocol.operations import Operation, Train
     from fedsift.api.demo import demo
     from fedsift.api.runs import resume, run
     from fedsift.api.scenes import build, inspect
@@ -86,9 +85,8 @@ _HOMES = {
     "strategies.engine.base": ("RoundStrategy",),
     "strategies.engine.round": ("Round",),
     "fed_protocol.messages": ("Client",),
-    "fed_protocol.operations.base": ("Operation",),
-    "fed_protocol.operations.client": ("LocalClient",),
-    "fed_protocol.operations.common": ("Train",),
+    "fed_protocol.operations": ("Operation", "Train"),
+    "fed_protocol.local_client": ("LocalClient",),
     "noisy_data.schema.task": ("Task",),
     "noisy_learning.arrays": ("Arrays", "ArraySpec"),
 }

@@ -1,6 +1,6 @@
 """Cycle learning: the model goes from client to client, relayed by the server."""
 
-from fed_protocol.operations.common import Train
+from fed_protocol.operations import Train
 from noisy_learning.arrays import Arrays
 from strategies.engine.base import RoundStrategy, Traffic
 from strategies.engine.round import Round

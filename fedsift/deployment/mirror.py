@@ -5,7 +5,15 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from fed_protocol.run_format import CHECKPOINT, METRICS, MODEL, RunConfig, Summary, is_run
+from fed_protocol.run_format import (
+    CHECKPOINT,
+    FROZEN_WEIGHTS,
+    METRICS,
+    MODEL,
+    RunConfig,
+    Summary,
+    is_run,
+)
 from fedsift.deployment.folders import CoordinatorFolder
 from fedsift.deployment.provisioning import READABLE_FILE, WRITABLE
 from fedsift_base.errors import InputError
@@ -13,7 +21,7 @@ from fedsift_base.files import staged_folder, write_whole
 
 WORK = "work-"
 # The checkpoint goes first: a copy is whole as long as its metrics are not behind it.
-FILES = (CHECKPOINT, Path(METRICS), Path(MODEL), Path(Summary.FILE))
+FILES = (FROZEN_WEIGHTS, CHECKPOINT, Path(METRICS), Path(MODEL), Path(Summary.FILE))
 
 
 class Mirror:
@@ -101,5 +109,7 @@ class Mirror:
                 if not (self.out / name).is_file():
                     raise InputError(f"{self.out / name} is missing. Restore it from a copy.")
                 shutil.copyfile(self.out / name, staging / name)
+            with suppress(FileNotFoundError):  # most models have none
+                shutil.copyfile(self.out / FROZEN_WEIGHTS, staging / FROZEN_WEIGHTS)
             for path in (staging, *staging.rglob("*")):
                 path.chmod(WRITABLE if path.is_dir() else 0o666)

@@ -17,6 +17,8 @@ from noisy_learning.data.samples import Batch, Samples
 State = dict[str, Tensor]
 """What a client keeps between rounds. It starts empty and never leaves the client."""
 
+Summaries = Mapping[str, Arrays]  # by client
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -142,11 +144,7 @@ class Method(ABC):
         return {}
 
     def advise(
-        self,
-        summaries: Mapping[str, Arrays],
-        sizes: Mapping[str, int],
-        memory: Arrays,
-        progress: Progress,
+        self, summaries: Summaries, sizes: Mapping[str, int], memory: Arrays, progress: Progress
     ) -> Arrays:
         """Return the new memory, given the round's summaries and all clients' sizes, by name."""
         return memory

@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from noisy_learning.methods.helpers.mixing import cross_entropies
-from noisy_learning.methods.helpers.sample_loss import SampleLoss
+from noisy_learning.methods.helpers.mixing import SampleLoss, cross_entropies
 
 
 class CrossEntropy(SampleLoss):

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
-from noisy_learning.methods.base import Method, Moment, Progress, State
-from noisy_learning.methods.helpers.gaussians import fit_two_peaks
+from noisy_learning.methods.base import Method, Moment, Progress, State, Summaries
 from noisy_learning.methods.helpers.mixing import cross_entropies
+from noisy_learning.methods.helpers.mixtures import fit_two_peaks
 from noisy_learning.methods.helpers.reports import (
     FALLBACK,
     NOISE_RATE,
@@ -81,11 +81,7 @@ class CoTeaching(Method):
         return {NOISE_RATE: ArraySpec(low=0, high=1)}
 
     def advise(
-        self,
-        summaries: Mapping[str, Arrays],
-        sizes: Mapping[str, int],
-        memory: Arrays,
-        progress: Progress,
+        self, summaries: Summaries, sizes: Mapping[str, int], memory: Arrays, progress: Progress
     ) -> Arrays:
         memory = remember(NOISE_RATE, summaries, memory)
         if rates := latest(NOISE_RATE, memory):

@@ -12,12 +12,20 @@ from torch import Tensor, nn
 from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
-from noisy_learning.methods.base import Method, Moment, Progress, State
-from noisy_learning.methods.helpers.client_split import NOISY, high_group, verdicts
-from noisy_learning.methods.helpers.gaussians import fit_two_peaks
+from noisy_learning.methods.base import Method, Moment, Progress, State, Summaries
 from noisy_learning.methods.helpers.intrinsic_dimension import mean_intrinsic_dimension
 from noisy_learning.methods.helpers.mixing import cross_entropies, mixup_loss
-from noisy_learning.methods.helpers.reports import FALLBACK, HUGE, NOISE_RATE, latest, remember
+from noisy_learning.methods.helpers.mixtures import fit_two_peaks
+from noisy_learning.methods.helpers.reports import (
+    FALLBACK,
+    HUGE,
+    NOISE_RATE,
+    NOISY,
+    high_group,
+    latest,
+    remember,
+    verdicts,
+)
 from noisy_learning.methods.helpers.schedules import rounds_in, warm_up_rounds
 
 LID, HIGH_SHARE, RELABELLED = "lid", "high_loss_share", "relabelled"  # reported
@@ -120,11 +128,7 @@ class FedCorr(Method):
         return {HIGH_SHARE: ArraySpec(low=0, high=1), LID: ArraySpec(low=0, high=HUGE)}
 
     def advise(
-        self,
-        summaries: Mapping[str, Arrays],
-        sizes: Mapping[str, int],
-        memory: Arrays,
-        progress: Progress,
+        self, summaries: Summaries, sizes: Mapping[str, int], memory: Arrays, progress: Progress
     ) -> Arrays:
         if self.stage(progress) is not Stage.SORTING:
             return memory

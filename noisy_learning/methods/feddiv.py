@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
-from noisy_learning.methods.base import Method, Moment, Progress, State
+from noisy_learning.methods.base import Method, Moment, Progress, State, Summaries
 from noisy_learning.methods.helpers import mixing, reports
-from noisy_learning.methods.helpers.gaussians import TwoPeaks, fit_two_peaks
-from noisy_learning.methods.helpers.sample_loss import PROBABILITY_FLOOR
+from noisy_learning.methods.helpers.mixing import PROBABILITY_FLOOR
+from noisy_learning.methods.helpers.mixtures import TwoPeaks, fit_two_peaks
 from noisy_learning.methods.helpers.schedules import warm_up_rounds
 
 MIXTURE = "mixture"  # a client's own
@@ -98,11 +98,7 @@ class FedDiv(Method):
         }
 
     def advise(
-        self,
-        summaries: Mapping[str, Arrays],
-        sizes: Mapping[str, int],
-        memory: Arrays,
-        progress: Progress,
+        self, summaries: Summaries, sizes: Mapping[str, int], memory: Arrays, progress: Progress
     ) -> Arrays:
         was_filtering = FILTER in memory
         # A client that found no mixture withdraws its last: a stale filter can stall training.

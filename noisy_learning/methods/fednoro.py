@@ -12,17 +12,19 @@ from torch import Tensor, nn
 
 from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
-from noisy_learning.methods.base import Moment, Progress, State
+from noisy_learning.methods.base import Moment, Progress, State, Summaries
 from noisy_learning.methods.helpers import mixing
-from noisy_learning.methods.helpers.client_split import (
+from noisy_learning.methods.helpers.mixtures import Floats
+from noisy_learning.methods.helpers.reports import (
+    HUGE,
     NOISY,
     Flags,
     high_group,
+    latest,
     noisy_clients,
+    remember,
     verdicts,
 )
-from noisy_learning.methods.helpers.gaussians import Floats
-from noisy_learning.methods.helpers.reports import HUGE, latest, remember
 from noisy_learning.methods.helpers.schedules import ramp, rounds_in, warm_up_rounds
 from noisy_learning.methods.logit_adjust import LogitAdjustment
 
@@ -85,11 +87,7 @@ class FedNoRo(LogitAdjustment):
         return {CLASS_LOSSES: ArraySpec((self.setup.classes,), "float64", MISSING, HUGE)}
 
     def advise(
-        self,
-        summaries: Mapping[str, Arrays],
-        sizes: Mapping[str, int],
-        memory: Arrays,
-        progress: Progress,
+        self, summaries: Summaries, sizes: Mapping[str, int], memory: Arrays, progress: Progress
     ) -> Arrays:
         if not any(CLASS_LOSSES in summary for summary in summaries.values()):
             return memory

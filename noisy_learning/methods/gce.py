@@ -3,7 +3,7 @@
 from pydantic import Field
 from torch import Tensor
 
-from noisy_learning.methods.helpers.sample_loss import PROBABILITY_FLOOR, SampleLoss, at_labels
+from noisy_learning.methods.helpers.mixing import PROBABILITY_FLOOR, SampleLoss, at_labels
 
 
 class GeneralizedCrossEntropy(SampleLoss):

@@ -7,9 +7,8 @@ from torch import Tensor, nn
 from noisy_learning.arrays import Arrays
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.methods.base import Method, Moment, State
-from noisy_learning.methods.helpers.mixing import cross_entropies, mixup_loss
+from noisy_learning.methods.helpers.mixing import SampleLoss, cross_entropies, mixup_loss
 from noisy_learning.methods.helpers.reports import FALLBACK, single_numbers
-from noisy_learning.methods.helpers.sample_loss import SampleLoss
 
 LOG_PRIOR = "log_prior"
 

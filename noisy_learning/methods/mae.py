@@ -3,7 +3,7 @@
 from pydantic import Field
 from torch import Tensor
 
-from noisy_learning.methods.helpers.sample_loss import SampleLoss, at_labels
+from noisy_learning.methods.helpers.mixing import SampleLoss, at_labels
 
 
 class MeanAbsoluteError(SampleLoss):

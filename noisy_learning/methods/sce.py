@@ -5,8 +5,7 @@ import math
 from pydantic import Field
 from torch import Tensor
 
-from noisy_learning.methods.helpers.mixing import cross_entropies
-from noisy_learning.methods.helpers.sample_loss import SampleLoss
+from noisy_learning.methods.helpers.mixing import SampleLoss, cross_entropies
 
 LOG_OF_ZERO = math.log(1e-4)  # stands in for the one-hot label's zeros
 

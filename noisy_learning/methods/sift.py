@@ -12,7 +12,7 @@ from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.label_quality.skill import agreement, skill_of, wrong_share
-from noisy_learning.methods.base import Method, Moment, Progress, State
+from noisy_learning.methods.base import Method, Moment, Progress, State, Summaries
 from noisy_learning.methods.helpers.reports import HUGE, NOISE_RATE, latest, remember
 from noisy_learning.methods.helpers.schedules import warm_up_rounds
 
@@ -115,11 +115,7 @@ class Sift(Method):
         }
 
     def advise(
-        self,
-        summaries: Mapping[str, Arrays],
-        sizes: Mapping[str, int],
-        memory: Arrays,
-        progress: Progress,
+        self, summaries: Summaries, sizes: Mapping[str, int], memory: Arrays, progress: Progress
     ) -> Arrays:
         memory = remember(AGREEING, summaries, remember(CLASS_SIZES, summaries, memory))
         if by_client := latest(CLASS_SIZES, memory):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from flwr.serverapp import Grid
 
 from fed_protocol import messages as m
-from fed_protocol.operations.common import Evaluate, Model
+from fed_protocol.operations import Evaluate, Model
 from fedsift_base.errors import RunError
 from noisy_learning.arrays import Arrays
 from noisy_learning.data.samples import Samples
@@ -46,24 +46,15 @@ class Scorer:
         away: Mapping[str, str],
     ) -> Score:
         """`away` says why some clients cannot be asked."""
-        if self._test is None:
-            return self._at_clients(weights, before, clients, away)
-        self._plan.network.load(weights)
-        accuracy, loss = self._test.score(self._plan.network.module, self._workers)
-        return Score(accuracy, loss if math.isfinite(loss) else None)
-
-    def _at_clients(
-        self,
-        weights: Arrays,
-        before: Checkpoint,
-        clients: Sequence[m.Client],
-        away: Mapping[str, str],
-    ) -> Score:
+        if self._test is not None:
+            self._plan.network.load(weights)
+            accuracy, loss = self._test.score(self._plan.network.module, self._workers)
+            return Score(accuracy, loss if math.isfinite(loss) else None)
         holders = [client for client in clients if client.facts.holdout]
         unscored = dict(away)
         asking = Round(self._plan.job, None, self._grid, before, holders, unscored, {})
         if not (mean := asking.mean(Evaluate(), Model(weights), lambda c: c.facts.holdout)):
             reasons = "; ".join(f"{name} {why}" for name, why in unscored.items())
             raise RunError(f"No client scored round {asking.progress.round}: {reasons}.")
-        loss = mean.loss if math.isfinite(mean.loss) else None
-        return Score(mean.accuracy, loss, asking.bytes, unscored)
+        finite = mean.loss if math.isfinite(mean.loss) else None
+        return Score(mean.accuracy, finite, asking.bytes, unscored)

@@ -10,8 +10,7 @@ from flwr.serverapp.strategy import Strategy
 
 from fed_protocol import messages as m
 from fed_protocol.job import Job
-from fed_protocol.operations.base import Operation, array_fields
-from fed_protocol.operations.common import Train
+from fed_protocol.operations import Operation, Train, array_fields
 from fedsift_base.options import Options
 from noisy_learning.arrays import Arrays
 from noisy_learning.methods.base import Method

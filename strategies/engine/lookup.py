@@ -7,8 +7,7 @@ from functools import cache
 from flwr.app import Message
 
 from fed_protocol import messages as m
-from fed_protocol.operations.base import Operation, wire_name
-from fed_protocol.operations.common import COMMON
+from fed_protocol.operations import COMMON, Operation, wire_name
 from fedsift_base.errors import InputError
 from fedsift_base.registry import look_up
 from strategies import STRATEGIES

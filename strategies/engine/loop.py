@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from flwr.serverapp import Grid
 
 from fed_protocol import messages as m
-from fed_protocol.operations.common import Model, Prepare, Summarise
+from fed_protocol.operations import Model, Prepare, Summarise
 from fedsift_base.errors import RunError
 from noisy_learning.arrays import Arrays, copy_of
 from noisy_learning.methods.base import Progress

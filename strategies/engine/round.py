@@ -11,14 +11,14 @@ from flwr.serverapp import Grid
 
 from fed_protocol import messages as m
 from fed_protocol.job import Job
-from fed_protocol.operations.base import (
+from fed_protocol.operations import (
     NonFiniteError,
     Operation,
+    Train,
     UnsoundReplyError,
     decode,
     encode,
 )
-from fed_protocol.operations.common import Train
 from fed_protocol.transforms import chain
 from fed_protocol.transport.exchange import exchange
 from fed_protocol.transport.limits import REPLY_LIMIT

@@ -8,7 +8,7 @@ import numpy as np
 from flwr.app import Message
 
 from fed_protocol import messages as m
-from fed_protocol.operations.base import (
+from fed_protocol.operations import (
     NonFiniteError,
     Operation,
     UnsoundReplyError,

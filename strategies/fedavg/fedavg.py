@@ -3,7 +3,7 @@
 import numpy as np
 
 from fed_protocol.messages import Client
-from fed_protocol.operations.common import Train
+from fed_protocol.operations import Train
 from noisy_learning.arrays import PARAMETERS, Arrays, add_weighted, mean_of
 from strategies.engine.base import RoundStrategy
 

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from fed_protocol.operations.client import LocalClient
-from fed_protocol.operations.common import Train
+from fed_protocol.local_client import LocalClient
+from fed_protocol.operations import Train
 from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays
 from strategies.engine.base import RoundStrategy

@@ -6,8 +6,8 @@ From "A Novel Neural Network-Based Federated Learning System for Imbalanced and 
 from dataclasses import dataclass
 
 from fed_protocol import messages as m
-from fed_protocol.operations.base import Operation
-from fed_protocol.operations.client import LocalClient
+from fed_protocol.local_client import LocalClient
+from fed_protocol.operations import Operation
 from noisy_learning.arrays import Arrays
 from strategies.fedsgd.planner import Step
 from strategies.fedsgd.stepwise import ChunkRequest, StepStrategy

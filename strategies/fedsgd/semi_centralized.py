@@ -6,8 +6,8 @@ From "A Novel Neural Network-Based Federated Learning System for Imbalanced and 
 from dataclasses import dataclass, field
 
 from fed_protocol import messages as m
-from fed_protocol.operations.base import Operation
-from fed_protocol.operations.client import LocalClient
+from fed_protocol.local_client import LocalClient
+from fed_protocol.operations import Operation
 from noisy_learning.arrays import Arrays, add_weighted, copy_of, mean_of
 from strategies.engine.base import Traffic
 from strategies.engine.round import Round

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from fed_protocol import messages as m
-from fed_protocol.operations.client import LocalClient
+from fed_protocol.local_client import LocalClient
 from noisy_learning.arrays import Arrays
 from noisy_learning.training.randomness import rng_for
 from strategies.engine.base import RoundStrategy, Traffic

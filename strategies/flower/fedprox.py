@@ -9,8 +9,8 @@ import torch
 from flwr.serverapp import strategy as flower
 from pydantic import Field
 
-from fed_protocol.operations.client import LocalClient
-from fed_protocol.operations.common import Train
+from fed_protocol.local_client import LocalClient
+from fed_protocol.operations import Train
 from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import PARAMETERS, Arrays
 from strategies.flower.stock import Models, StockStrategy

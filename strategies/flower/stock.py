@@ -14,7 +14,7 @@ from flwr.app import Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import Strategy
 
 from fed_protocol import messages as m
-from fed_protocol.operations.common import Train
+from fed_protocol.operations import Train
 from noisy_learning.arrays import Arrays, mean_of
 from strategies.engine.base import RoundStrategy
 

@@ -167,7 +167,7 @@ def test_a_sources_fingerprint_sees_an_edit_that_keeps_size_and_date(here, monke
 def test_a_built_in_method_counts_by_its_own_files_and_not_by_its_neighbours():
     names = {module.name for module in named_code(Settings(method="gce", model="cnn"))}
 
-    assert {"noisy_learning.methods.gce", "noisy_learning.methods.helpers.sample_loss"} <= names
+    assert {"noisy_learning.methods.gce", "noisy_learning.methods.helpers.mixing"} <= names
     assert {"strategies.fedavg.fedavg", "noisy_learning.models.cnn"} <= names
     assert names.isdisjoint({"noisy_learning.methods", "noisy_learning.methods.sce", "torch"})
 

@@ -18,7 +18,7 @@ from noisy_learning.arrays import Arrays
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.methods.base import Method, Moment, State
 from noisy_learning.methods.helpers import mixing
-from noisy_learning.methods.helpers.betas import (
+from noisy_learning.methods.helpers.mixtures import (
     fit_noise_table,
     noise_probabilities,
     trusting_table,

@@ -1,13 +1,18 @@
-"""Mixup's blend of a batch with itself, and the penalty that usually goes with it."""
+"""Losses that methods share: cross-entropy, mixup with its penalty, and one for each sample."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from noisy_learning.methods.base import Moment
+from fedsift_base.options import Options as BaseOptions
+from noisy_learning.data.samples import Batch
+from noisy_learning.methods.base import Method, Moment, State
 
+PROBABILITY_FLOOR = 1e-7
 Criterion = Callable[[Tensor, Tensor], Tensor]
 """From logits and labels to each sample's loss."""
 
@@ -49,3 +54,22 @@ def imbalance(mean_prediction: Tensor) -> Tensor:
     """KL(uniform || mean prediction), which keeps self-made labels from ending in one class."""
     floor = torch.finfo(mean_prediction.dtype).eps ** 2
     return -mean_prediction.clamp_min(floor).log().mean() - math.log(len(mean_prediction))
+
+
+class SampleLoss(Method):
+    """A method that is no more than a loss for each sample."""
+
+    class Options(BaseOptions):
+        mixup: float = Field(0.0, ge=0, description="Mixup's alpha; 0 is off.")
+
+    @abstractmethod
+    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Return each sample's loss."""
+
+    def loss(self, model: nn.Module, batch: Batch, state: State, moment: Moment) -> Tensor:
+        alpha = self.options.mixup
+        return mixup_loss(model, batch.inputs, batch.labels, alpha, moment, self.losses)
+
+
+def at_labels(by_class: Tensor, labels: Tensor) -> Tensor:
+    return by_class.gather(1, labels[:, None]).squeeze(1)

@@ -4,8 +4,8 @@ import torch
 from scipy import stats
 from torch import nn
 
-from noisy_learning.methods.helpers import betas
-from noisy_learning.methods.helpers.gaussians import TwoPeaks, fit_two_peaks
+from noisy_learning.methods.helpers import mixtures
+from noisy_learning.methods.helpers.mixtures import TwoPeaks, fit_two_peaks
 from tests.noisy_learning.methods import rigs
 from tests.noisy_learning.methods.rigs import Echo, Held, at, make, softmax, value
 
@@ -78,7 +78,7 @@ def test_the_table_matches_an_independent_em():
             a = mean * (mean * (1 - mean) / np.average((x - mean) ** 2, weights=shares) - 1)
             parts[index] = shares.mean(), a, a * (1 - mean) / mean
     table = np.maximum.accumulate(posterior(np.linspace(1e-12, 1 - 1e-12, 100))[1])
-    assert betas.fit_noise_table(torch.tensor(losses))["table"].numpy() == pytest.approx(
+    assert mixtures.fit_noise_table(torch.tensor(losses))["table"].numpy() == pytest.approx(
         table, abs=2e-3
     )
 
@@ -86,14 +86,14 @@ def test_the_table_matches_an_independent_em():
 def test_the_lowest_losses_are_never_doubted_most():
     rng = np.random.default_rng(0)
     losses = np.concatenate([rng.normal(1, 0.05, 700), 4 * rng.beta(0.6, 0.4, 300)])
-    assert betas.fit_noise_table(torch.tensor(losses))["table"][0] < 0.5
+    assert mixtures.fit_noise_table(torch.tensor(losses))["table"][0] < 0.5
 
 
 def test_the_mixture_doubts_the_wrong_labels():
     method, (held, truth) = make("m-dyr-h"), rigs.learnt_shard()
     state = method.prepare(Echo(), held, {}, at())
     losses = nn.functional.cross_entropy(held.logits(Echo()), held.labels, reduction="none")
-    assert torch.equal(betas.noise_probabilities(losses, state) > 0.5, held.labels != truth)
+    assert torch.equal(mixtures.noise_probabilities(losses, state) > 0.5, held.labels != truth)
     assert method.summarise(Echo(), held, state, at())[1]["noise_rate"] == pytest.approx(
         0.3, abs=0.02
     )

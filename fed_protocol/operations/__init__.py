@@ -1,1 +1,0 @@
-"""What a strategy can ask of a client, and what the client has at hand to answer."""

@@ -103,7 +103,8 @@ class ImageEncoder(Encoder):
             half, x, y = how.crop * min(image.size) / 2, image.width / 2, image.height / 2
             box = (x - half, y - half, x + half, y + half)
         image = image.convert("L" if len(how.mean) == 1 else "RGB")
-        return Prepared(np.atleast_3d(image.resize((how.size, how.size), how.resample, box)))
+        pixels = np.asarray(image.resize((how.size, how.size), how.resample, box))
+        return Prepared(np.atleast_3d(pixels))
 
     def batch_size(self, longest: Prepared) -> int:
         return max(8, BATCH_PIXELS // self.preprocessing.size**2)

@@ -1,0 +1,52 @@
+"""Which labels are probably wrong, by a ridge head that was not fitted to the label in question."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from noisy_data.schema.task import Ints
+from noisy_learning.arrays import Arrays
+from noisy_learning.linear.client import true_class_posterior
+from noisy_learning.linear.features import Floats
+
+LEAST_FLAGGED = 0.25  # the probability of being wrong below which no label is flagged
+FALSE_FLAGS = 0.025  # the share of right labels that may be expected among the flagged
+
+
+@dataclass(frozen=True)
+class Audit:
+    """One entry for each sample, in the order given."""
+
+    wrong: Floats  # the probability that the label is wrong
+    probabilities: Floats  # of each true class, given the sample and its label
+    flagged: NDArray[np.bool_]
+    suggested: Ints  # the likeliest other class if flagged, else the label
+
+
+def audit(features: Floats, labels: Ints, judge: Arrays, trained_on: bool) -> Audit:
+    """Judge one client's labels. Nothing is sent anywhere.
+
+    Args:
+        features: samples x width, as in training.
+        labels: the given labels.
+        judge: the arrays that `judge(state)` gave at the end of training.
+        trained_on: whether these very samples and labels were summed in the `moments` exchange.
+            Then each sample's own part is taken out of the head before it is judged.
+    """
+    request = judge | {"fitted": np.array(trained_on)}
+    probabilities = true_class_posterior(features, labels, request, {})
+    others = probabilities.copy()
+    others[np.arange(len(labels)), labels] = 0
+    wrong = np.minimum(others.sum(1, dtype=float), 1)
+    flagged = _flags(wrong)
+    return Audit(wrong, probabilities, flagged, np.where(flagged, others.argmax(1), labels))
+
+
+def _flags(wrong: Floats) -> NDArray[np.bool_]:
+    """Go down the ranking for as long as few right labels can be expected among the flagged."""
+    order = np.argsort(-wrong, kind="stable")
+    right = 1 - wrong[order]
+    flagged = np.zeros(len(wrong), bool)
+    flagged[order] = np.cumsum(right) <= max(FALSE_FLAGS * right.sum(), 0.5)
+    return flagged & (wrong > LEAST_FLAGGED)

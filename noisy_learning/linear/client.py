@@ -1,0 +1,145 @@
+"""What a client computes. Every reply is a sum over its whole shard, and is only ever added up.
+
+Each operation takes features (samples x width), labels, the request, and the client's `cache`,
+which it may fill. The cache never leaves the client, and a later request can rebuild it.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from noisy_data.schema.task import Ints
+from noisy_learning.arrays import Arrays
+from noisy_learning.linear.features import Floats, centred_blocks, one_hot
+from noisy_learning.linear.noise import class_probabilities, fit_noise
+from noisy_learning.linear.ridge import PENALTIES, held_out_scores, leverages_and_errors
+
+Operation = Callable[[Floats, Ints, Arrays, Arrays], Arrays]
+
+
+def moments(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arrays:
+    """The sum of the inputs under each label, and the sum of each input's squares."""
+    classes, width = len(request["label_counts"]), len(request["centre"])
+    sums, squares = np.zeros((classes, width)), np.zeros(width)
+    for rows, block in centred_blocks(features, request):
+        exact = block.astype(float)
+        sums += one_hot(labels[rows], classes).T @ exact
+        squares += np.einsum("ij,ij->j", exact, exact)
+    return {"counts": _counts(labels, request), "class_sums": sums, "squares": squares}
+
+
+def gram(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arrays:
+    """The upper triangle of the centred Gram matrix. It reveals much of a small shard."""
+    width = len(request["centre"])
+    total = np.zeros((width, width))
+    for _, block in centred_blocks(features, request):
+        total += block.T @ block
+    return {"gram": total[np.triu_indices(width)].astype(np.float32)}
+
+
+def penalty(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arrays:
+    """Ridge's leave-one-out squared error at each penalty."""
+    cache["leverages"], errors = leverages_and_errors(features, labels, request)
+    return {"errors": errors}
+
+
+def calibration(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arrays:
+    """At each temperature, the labels' leave-one-out log loss and each class's predicted size."""
+    scores, losses, masses = _class_scores(features, labels, request, cache), [], []
+    for temperature in request["temperatures"]:
+        probabilities = class_probabilities(scores, request["log_shares"], temperature)
+        losses.append(-np.log(probabilities[labels, np.arange(len(labels))]).sum(dtype=float))
+        masses.append(probabilities.sum(1, dtype=float))
+    return {
+        "counts": _counts(labels, request),
+        "losses": np.array(losses),
+        "masses": np.array(masses),
+    }
+
+
+def noise(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arrays:
+    """At each temperature, the noise model's log loss and its counts of label by class."""
+    scores, losses, joints = _class_scores(features, labels, request, cache), [], []
+    for temperature, mass in zip(request["temperatures"], request["masses"], strict=True):
+        ratios = _ratios(scores, request["log_shares"], temperature, mass)
+        _, joint, likelihood = fit_noise(ratios, labels, request["pooled_mix"])
+        losses.append(-likelihood)
+        joints.append(joint)
+    return {
+        "counts": _counts(labels, request),
+        "losses": np.array(losses),
+        "joints": np.array(joints, np.float32),
+    }
+
+
+def gradient(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arrays:
+    """The cross-entropy at `trial`, its gradient, and its curvature in the logits."""
+    trial = request["trial"]
+    classes = trial.shape[1]
+    if "pooled_mix" in request:
+        cache["targets"] = true_class_posterior(features, labels, request, cache)
+    loss, slope, curvature = 0.0, np.zeros(trial.shape), np.zeros((classes, classes))
+    for rows, block in centred_blocks(features, request):
+        targets = cache["targets"][rows] if request["sift"] else one_hot(labels[rows], classes)
+        logits = np.add((block @ trial[:-1]).T, trial[-1, :, None], order="C")
+        logits -= logits.max(0)
+        probabilities = np.exp(np.maximum(logits, -30))  # subnormal numbers are slow
+        totals = probabilities.sum(0)
+        probabilities /= totals
+        loss += np.log(totals).sum(dtype=float) - (targets.T * logits).sum(dtype=float)
+        residuals = probabilities - targets.T
+        slope[:-1] += (residuals @ block).T
+        slope[-1] += residuals.sum(1)
+        curvature += np.diag(probabilities.sum(1)) - probabilities @ probabilities.T
+    return {
+        "counts": _counts(labels, request),
+        "loss": np.array(loss),
+        "gradient": slope.astype(np.float32),
+        "curvature": curvature.astype(np.float32),
+    }
+
+
+OPERATIONS: dict[str, Operation] = {
+    each.__name__: each for each in (moments, gram, penalty, calibration, noise, gradient)
+}
+
+
+def reply_shapes(operation: str, request: Arrays) -> dict[str, tuple[int, ...]]:
+    classes, width = len(request["label_counts"]), len(request["centre"])
+    tried = len(request.get("temperatures", ()))
+    shapes: dict[str, dict[str, tuple[int, ...]]] = {
+        "moments": {"counts": (classes,), "class_sums": (classes, width), "squares": (width,)},
+        "gram": {"gram": (width * (width + 1) // 2,)},
+        "penalty": {"errors": PENALTIES.shape},
+        "calibration": {"counts": (classes,), "losses": (tried,), "masses": (tried, classes)},
+        "noise": {"counts": (classes,), "losses": (tried,), "joints": (tried, classes, classes)},
+        "gradient": {
+            "counts": (classes,),
+            "loss": (),
+            "gradient": (width + 1, classes),
+            "curvature": (classes, classes),
+        },
+    }
+    return shapes[operation]
+
+
+def true_class_posterior(features: Floats, labels: Ints, judge: Arrays, cache: Arrays) -> Floats:
+    """P(class | sample, label), as samples x classes."""
+    scores = _class_scores(features, labels, judge, cache)
+    ratios = _ratios(scores, judge["log_shares"], float(judge["temperature"]), judge["mass"])
+    return fit_noise(ratios, labels, judge["pooled_mix"])[0]
+
+
+def _class_scores(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Floats:
+    if "basis" in request:
+        cache["leverages"], _ = leverages_and_errors(features, labels, request)
+    return held_out_scores(features, labels, request, cache["leverages"]) @ request["unmixing"]
+
+
+def _ratios(scores: Floats, log_shares: Floats, temperature: float, mass: Floats) -> Floats:
+    probabilities = class_probabilities(scores, log_shares, temperature)
+    return probabilities / mass[:, None].astype(np.float32)
+
+
+def _counts(labels: Ints, request: Arrays) -> Floats:
+    return np.bincount(labels, minlength=len(request["label_counts"])).astype(float)

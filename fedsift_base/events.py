@@ -27,6 +27,16 @@ class Event(BaseModel):
         Event.kinds[cls.__name__] = cls
 
 
+class Logged(Event):
+    """A line of the log, on its way to another process. It is only for people."""
+
+    text: str
+    severity: int = logging.INFO
+
+    def __str__(self) -> str:
+        return self.text
+
+
 class Advanced(Event):
     """A long task has done `done` of `total`."""
 

@@ -6,22 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from fedsift_base.errors import InputError, ResumableError, RunError
-from fedsift_base.events import Event, emit, receive, send, subscribed
+from fedsift_base.events import Event, Logged, emit, receive, send, subscribed
 
 RELAY_VARIABLE = "FEDSIFT_RELAY"  # set where a `Relay` reads the output, and no person
 TAIL_LINES = 25
 
 log = logging.getLogger("fedsift")
-
-
-class Logged(Event):
-    """A line that is only for people."""
-
-    severity: int
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
 
 
 class RunFailed(Logged):
@@ -44,7 +34,6 @@ def relaying() -> Iterator[None]:
             yield
     except (InputError, RunError) as error:
         failure = RunFailed(
-            severity=logging.ERROR,
             text=str(error),
             problems=error.problems if isinstance(error, InputError) else [],
             explains_resume=isinstance(error, ResumableError),
@@ -54,19 +43,23 @@ def relaying() -> Iterator[None]:
 
 
 class Relay:
-    """Emits the ServerApp's events again at this end, and keeps what explains a failure.
+    """Reads another process's output: delivers its events, and keeps what explains a failure.
 
     Args:
+        deliver: Called with each event but lines of the log. By default, they are emitted again.
         reword: Applied to every text for people, to name folders as this end sees them.
     """
 
-    def __init__(self, reword: Callable[[str], str] = str) -> None:
+    def __init__(
+        self, deliver: Callable[[Event], None] = emit, reword: Callable[[str], str] = str
+    ) -> None:
+        self._deliver = deliver
         self.failure: RunFailed | None = None
         self._reword = reword
         self._tail: deque[str] = deque(maxlen=TAIL_LINES)
 
-    def take(self, line: str) -> None:
-        match receive(line):
+    def take(self, line: str) -> Event | None:
+        match event := receive(line):
             case None:
                 self._tail.append(line.rstrip())
                 log.debug("%s", line.rstrip())
@@ -74,8 +67,9 @@ class Relay:
                 self.failure = failure
             case Logged(severity=severity, text=text):
                 log.log(severity, "%s", self._reword(text))
-            case event:
-                emit(event)
+            case _:
+                self._deliver(event)
+        return event
 
     def cause(self, otherwise: str) -> str:
         text = self.failure.text if self.failure else "\n".join([otherwise, *self._tail])

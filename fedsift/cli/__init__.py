@@ -1,20 +1,46 @@
-"""The `fedsift` command. It imports torch and Flower only once a command needs them."""
+"""The `fedsift` command. Each subcommand calls the verb of the same name, and shows its result.
+
+It imports torch and Flower only once a command needs them.
+"""
 
 import sys
 
-from fedsift.cli.commands import app
+import typer
+
+from fedsift.cli import building, deploying, showing, training, using
+from fedsift.cli.flags import ExplainedCommand
 from fedsift.cli.terminal import complain
 from fedsift_base.errors import InputError, RunError
 
 BAD_INPUT, FAILED = 2, 1
 
+app = typer.Typer(
+    help="Federated learning on noisy labels and skewed data.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command(cls=ExplainedCommand)(showing.demo)
+app.command(cls=ExplainedCommand)(building.build)
+app.command("import", cls=ExplainedCommand)(building.import_data)
+for command in (
+    showing.inspect,
+    training.run,
+    training.resume,
+    using.audit,
+    using.predict,
+    training.sweep,
+    showing.report,
+    deploying.serve,
+):
+    app.command(cls=ExplainedCommand)(command)
+app.add_typer(deploying.provision, name="provision")
+
 
 def main() -> None:
     try:
         app(prog_name="fedsift")
-    except InputError as error:
+    except (InputError, RunError) as error:
         complain(str(error))
-        sys.exit(BAD_INPUT)
-    except RunError as error:
-        complain(str(error))
-        sys.exit(FAILED)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import fedsift
-from fedsift.cli.argument_help import ExplainedCommand
+from fedsift.cli.flags import ExplainedCommand
 from fedsift.cli.terminal import say
 
 Name = Annotated[str, typer.Argument(metavar="CLIENT", help="The client's name.")]

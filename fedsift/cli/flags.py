@@ -1,10 +1,12 @@
-"""Flags made from the run settings, so that the two cannot drift apart."""
+"""What commands share. Flags are made from the run settings, so the two cannot drift apart."""
 
 import inspect
 from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
+from typer.core import TyperArgument, TyperCommand
+from typer.models import ArgumentInfo
 
 from fed_protocol.settings import Settings
 from strategies import STRATEGIES
@@ -13,6 +15,20 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 Force = Annotated[bool, typer.Option("--force", help="Replace what fedsift wrote in --out.")]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show tracebacks and Flower's output.")]
+
+
+class ExplainedCommand(TyperCommand):
+    """Click 8.5 drops the help that Typer gives an argument. This puts it back."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        assert self.callback is not None
+        declared = inspect.signature(self.callback).parameters
+        for parameter in self.params:
+            if isinstance(parameter, TyperArgument) and parameter.name:
+                for note in get_args(declared[parameter.name].annotation):
+                    if isinstance(note, ArgumentInfo):
+                        parameter.help = note.help
 
 
 def with_setting_flags(only: Collection[str] | None = None) -> Callable[[Command], Command]:

@@ -54,13 +54,9 @@ class _Display(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         text, console = record.getMessage(), self._bar.console
         event = getattr(record, "event", None)
-        if progress := getattr(record, "progress", None):
-            event = Advanced(text=text, done=progress[0], total=progress[1])
         if isinstance(event, RoundFinished) and console.is_terminal:
-            self._bar.update(
-                self._task, description=text, completed=event.round, total=event.rounds
-            )
-        elif isinstance(event, Advanced):
+            event = Advanced(text=text, done=event.round, total=event.rounds)
+        if isinstance(event, Advanced):
             self._bar.update(self._task, description=text, completed=event.done, total=event.total)
             if not console.is_terminal and record.created > self._last_line + SECONDS_BETWEEN_LINES:
                 self._last_line = record.created

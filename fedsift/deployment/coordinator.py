@@ -63,12 +63,12 @@ def serve_coordinator(folder: CoordinatorFolder) -> None:
     superlink, executor = (SUPERLINK, EXECUTOR) if part else (LOOPBACK, LOOPBACK)
     with ExitStack() as stack:
         scratch, environment = stack.enter_context(workplace(folder.config))
-        services, gates, listeners = [], [], []
+        services, gates, listeners = [], {}, []
         registrar = None
         if part in (None, SUPERLINK):
             stack.enter_context(locked(folder.state / "lock", f"{folder.path} is being served."))
             services.append(Service(_superlink_command(folder, inner), environment))
-            gates.append(proxy.for_operator(folder, inner))
+            gates["for_operator"] = inner
             listeners += [(inner, manifest.superlink_port), (inner, manifest.control_port)]
             registrar = Registrar(folder)
         if part in (None, EXECUTOR):
@@ -76,10 +76,11 @@ def serve_coordinator(folder: CoordinatorFolder) -> None:
             services.append(Service(_executor_command(folder, superlink), environment | site))
         if part in (None, PROXY):
             interface = EVERYWHERE if part else manifest.interface
-            gates.append(proxy.for_clients(folder, interface, superlink, executor))
+            gates["for_clients"] = interface
             listeners.append((interface, manifest.port))
         if gates:
-            services.append(Service(proxy.nginx_command(folder, gates, scratch), environment))
+            nginx = proxy.nginx_command(folder, scratch, gates, superlink, executor)
+            services.append(Service(nginx, environment))
         for listener in listeners:
             _check_free(listener, folder.config)
         if part == EXECUTOR:

@@ -102,7 +102,7 @@ def _submit(
     except httpx.HTTPError as error:
         raise RunError(f"The SuperLink did not take the run: {error}") from error
     log.info("The coordinator has the run. Ctrl-C stops it.")
-    relay = Relay(mirror.with_operators_path)
+    relay = Relay(reword=mirror.with_operators_path)
     ending, details = "", "The coordinator's SuperLink or executor went down."
     try:
         _follow(coordinator, control, run, mirror, relay)

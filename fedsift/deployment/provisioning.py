@@ -30,29 +30,7 @@ INNER_HOSTS = ("localhost", LOOPBACK, "superlink")
 # A party's folder is closed to other users. What lies in it must be open to its containers' user.
 CLOSED, READABLE, WRITABLE, READABLE_FILE = 0o700, 0o755, 0o777, 0o644
 
-CLIENT_TOML = """\
-format = {format}
-name = "{name}"
-coordinator = "{host}:{port}"
-
-# The SHA-256 of each bundle of code that may run here. Any other is refused.
-bundles = ["{bundle}"]
-
-# Models and methods, as package.module:Name, that a run may import besides the built-in ones.
-allow-imports = []
-
-# chunked and semi-centralized ask for the gradient of a few samples, which can reveal them.
-allow-gradients = false
-
-# The fewest samples in a chunk. A smaller shard sits out, and a smaller held-out part is unused.
-min-chunk = 16
-
-# Operations that it will not answer, such as "train". The privacy page lists them.
-refuse-operations = []
-
-# auto, cpu, cuda or cuda:N
-device = "auto"
-"""
+CLIENT_TOML = Path(__file__).with_name("templates") / "client.toml"
 
 
 def provision_init(*, host: str, clients: str | Sequence[str], out: str | Path) -> Path:
@@ -169,7 +147,8 @@ def _write_coordinator(folder: CoordinatorFolder, manifest: CoordinatorManifest)
     folder.executor_secret.write_text(secrets.token_hex(32))
     manifest.write(folder.config)
     values = {**manifest.model_dump(), "interface": manifest.interface}
-    _write_docker_files(folder.path, {"compose.yaml": "coordinator.yaml"}, values)
+    _fill_in(docker_file("coordinator.yaml"), values, folder.path / "compose.yaml")
+    write_image_context(folder.path / "image")
     _set_modes(folder.path)
     folder.runs.chmod(WRITABLE)
     folder.operator.chmod(0o600)
@@ -183,22 +162,19 @@ def _add(coordinator: CoordinatorFolder, name: str, path: Path) -> None:
         folder.config.mkdir()
         folder.key.write_bytes(private)
         shutil.copyfile(coordinator.authority, folder.authority)
-        values = {"name": name, "host": manifest.host, "port": manifest.port}
-        folder.settings_file.write_text(
-            CLIENT_TOML.format(format=CLIENT_FORMAT, bundle=build_bundle().hash_str, **values)
-        )
-        files = {"compose.yaml": "client.yaml", "compose.gpu.yaml": "client.gpu.yaml"}
-        _write_docker_files(staging, files, values)
+        values = {"name": name, "format": CLIENT_FORMAT, "bundle": build_bundle().hash_str}
+        values |= manifest.model_dump(include={"host", "port"})
+        _fill_in(CLIENT_TOML, values, folder.settings_file)
+        _fill_in(docker_file("client.yaml"), values, staging / "compose.yaml")
+        _fill_in(docker_file("client.gpu.yaml"), values, staging / "compose.gpu.yaml")
+        write_image_context(staging / "image")
         _set_modes(staging)
         write_whole(coordinator.roster / f"{name}.pub", public)
         (coordinator.roster / f"{name}.pub").chmod(READABLE_FILE)
 
 
-def _write_docker_files(folder: Path, files: dict[str, str], values: dict[str, object]) -> None:
-    write_image_context(folder / "image")
-    for name, template in files.items():
-        text = docker_file(template).read_text()
-        (folder / name).write_text(re.sub(r"@(\w+)@", lambda key: str(values[key[1]]), text))
+def _fill_in(template: Path, values: dict[str, object], out: Path) -> None:
+    out.write_text(re.sub(r"@(\w+)@", lambda key: str(values[key[1]]), template.read_text()))
 
 
 def _set_modes(folder: Path) -> None:

@@ -14,6 +14,7 @@ from fed_protocol.job import Job
 from fed_protocol.run_format import MODEL, RunConfig
 from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError
+from fedsift_base.events import Advanced, emit
 from fedsift_base.registry import search_current_folder
 from noisy_data.importing.unlabelled import read_unlabelled
 from noisy_data.schema.task import Inputs, Task
@@ -108,7 +109,7 @@ def logits_by_batch(
         logits = model.module(preprocessing.of_rows(np.asarray(inputs[start:end]))).cpu().numpy()
         if not np.isfinite(logits).all():
             raise InputError("The run's model gives no finite output. Train with a lower --lr.")
-        log.info("Scored %d of %d.", end, len(inputs), extra={"progress": (end, len(inputs))})
+        emit(Advanced(text=f"Scored {end} of {len(inputs)}.", done=end, total=len(inputs)))
         yield logits
 
 

@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+from natsort import natsorted
 
 from fed_protocol.settings import Settings, read_settings_file
-from fedsift.sweeps import recipes
-from fedsift.sweeps.problems import Problems
-from fedsift_base.errors import InputError, suggest, unknown
+from fedsift.sweeps.cache_keys import REGISTRIES
+from fedsift.sweeps.scenes import RECIPE_KEYS, checked_recipe_value
+from fedsift_base.errors import InputError, noting, suggest, unknown
+from fedsift_base.registry import look_up
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_CELLS = 20_000
@@ -27,6 +32,7 @@ NOT_FOR_A_FILE = {
 }
 
 Axes = dict[str, list[Any]]
+OptionTypes = dict[tuple[str, str], Any]  # by `method` or `strategy`, and the option's name
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,7 @@ class Choice:
 
 
 def preset_names() -> list[str]:
-    names = (file.stem for file in PRESETS.glob("*.toml"))
-    return sorted(names, key=lambda name: (name.rstrip("0123456789"), len(name), name))
+    return natsorted(file.stem for file in PRESETS.glob("*.toml"))
 
 
 def find_file(file_or_preset: str | Path) -> Path:
@@ -53,19 +58,20 @@ def find_file(file_or_preset: str | Path) -> Path:
 
 
 def read_grid(
-    file: Path, overrides: Mapping[str, object], problems: Problems
+    file: Path, overrides: Mapping[str, object], problems: list[str]
 ) -> tuple[str, list[Choice]]:
     """Return the title and the cells. Mistakes are noted and left out, to find the next ones."""
     shared = read_settings_file(file)
     title, tables = shared.pop("title", file.stem), shared.pop("grid", [{}])
     if not isinstance(title, str):
-        problems.add("The title must be text in quotes.")
+        problems.append("The title must be text in quotes.")
     tables = tables if isinstance(tables, list) else [tables]
     if not tables or not all(isinstance(table, dict) for table in tables):
-        problems.add(NOT_FOR_A_FILE["grid"])
+        problems.append(NOT_FOR_A_FILE["grid"])
         tables = [{}]
-    first, last = _axes(shared, problems), _axes(overrides, problems)
-    grids = [first | _axes(table, problems) | last for table in tables]
+    types = _option_types([shared, *tables])
+    first, last = _axes(shared, types, problems), _axes(overrides, types, problems)
+    grids = [first | _axes(table, types, problems) | last for table in tables]
     _check_datasets(grids, "source" in overrides, problems)
     # A key with no good value is at its default, so that the other keys are still checked.
     grids = [{key: values for key, values in grid.items() if values} for grid in grids]
@@ -77,35 +83,57 @@ def read_grid(
     return str(title), list(distinct.values())
 
 
-def _axes(table: Mapping[str, object], problems: Problems) -> Axes:
+def _option_types(tables: list[dict[str, Any]]) -> OptionTypes:
+    """The type of each option of the methods and strategies that the file names."""
+    types: OptionTypes = {}
+    for table, kind in product(tables, ("method", "strategy")):
+        for name in _listed(table.get(kind, [])):
+            with suppress(InputError, AttributeError):  # the cell's own checks will name it
+                fields = look_up(kind, str(name), REGISTRIES[kind]).Options.model_fields
+                types |= {(kind, option): field.annotation for option, field in fields.items()}
+    return types
+
+
+def _axes(table: Mapping[str, object], types: OptionTypes, problems: list[str]) -> Axes:
     axes: Axes = {}
-    known = [key for key in (*recipes.KEYS, *DEFAULTS) if key not in NOT_FOR_A_FILE]
+    known = [key for key in (*RECIPE_KEYS, *DEFAULTS) if key not in NOT_FOR_A_FILE]
     for spelt, given in table.items():
         key = spelt.replace("_", "-")
         if key not in known:
-            problems.add(NOT_FOR_A_FILE.get(key) or str(unknown("key", spelt, known)))
+            problems.append(NOT_FOR_A_FILE.get(key) or str(unknown("key", spelt, known)))
             continue
         if key in axes:
-            problems.add(f"{key} is given twice, with - and with _. Keep one.")
-        values = _values(key, given)
+            problems.append(f"{key} is given twice, with - and with _. Keep one.")
+        values = _values(key, given, types)
         if not values:
-            problems.add(f"{key} has an empty list, which makes no cells. Give it a value.")
+            problems.append(f"{key} has an empty list, which makes no cells. Give it a value.")
         axes[key] = []
         for value in values:
-            with problems.noting():
+            with noting(problems):
                 axes[key].append(_checked(key, value))
     return axes
 
 
-def _values(key: str, given: object) -> list[Any]:
-    if recipes.takes_a_list(key):  # then only a list of lists is an axis
-        is_axis = isinstance(given, list) and given and all(isinstance(v, list) for v in given)
-        return _listed(given) if is_axis else [_listed(given)]
+def _values(key: str, given: object, types: OptionTypes) -> list[Any]:
+    if key in RECIPE_KEYS:
+        return _axis(given, RECIPE_KEYS[key].annotation)
     values: list[Any] = []
     for value in _listed(given):
-        is_table = key.endswith("-options") and isinstance(value, dict)
-        values += _points({k: _listed(v) for k, v in value.items()}) if is_table else [value]
+        if (kind := key.removesuffix("-options")) != key and isinstance(value, dict):
+            axes = {k: _axis(v, types.get((kind, k.replace("-", "_")))) for k, v in value.items()}
+            values += _points(axes)
+        else:
+            values.append(value)
     return values
+
+
+def _axis(given: object, annotation: Any) -> list[Any]:
+    """Where one value is a sequence, only a list of lists is an axis."""
+    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    if {get_origin(each) or each for each in options} - {NoneType} <= {Sequence, list, tuple}:
+        is_axis = isinstance(given, list) and given and all(isinstance(v, list) for v in given)
+        return _listed(given) if is_axis else [_listed(given)]
+    return _listed(given)
 
 
 def _listed(given: object) -> list[Any]:
@@ -117,8 +145,8 @@ def _points(axes: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
 
 
 def _checked(key: str, value: object) -> Any:
-    if key in recipes.KEYS:
-        return recipes.checked(key, value)
+    if key in RECIPE_KEYS:
+        return checked_recipe_value(key, value)
     if key == "device" and value not in ("auto", "cpu", "cuda"):
         raise InputError(
             f"A sweep shares the GPUs out itself, so device is auto, cpu or cuda, not {value!r}. "
@@ -127,12 +155,12 @@ def _checked(key: str, value: object) -> Any:
     return Settings.parse({key: value}).given()[key]
 
 
-def _check_datasets(grids: list[Axes], has_source: bool, problems: Problems) -> None:
+def _check_datasets(grids: list[Axes], has_source: bool, problems: list[str]) -> None:
     if not all("dataset" in grid for grid in grids):
-        problems.add('Every grid needs a data set. Add a line like dataset = "digits".')
+        problems.append('Every grid needs a data set. Add a line like dataset = "digits".')
     names = sorted({name for grid in grids for name in grid.get("dataset", [])})
     if has_source and len(names) > 1:
-        problems.add(
+        problems.append(
             f"--source gives the files of one data set, and this sweep has {', '.join(names)}. "
             "Set source in each [[grid]] instead."
         )
@@ -140,9 +168,9 @@ def _check_datasets(grids: list[Axes], has_source: bool, problems: Problems) -> 
 
 def _choice(point: dict[str, Any]) -> Choice:
     recipe = {"dataset": FOR_A_BAD_DATASET}
-    recipe |= {key: recipes.KEYS[key].default for key in ALWAYS_IN_RECIPE}
+    recipe |= {key: RECIPE_KEYS[key].default for key in ALWAYS_IN_RECIPE}
     settings = {key: DEFAULTS[key] for key in ALWAYS_IN_SETTINGS}
     return Choice(
-        recipe | {key: value for key, value in point.items() if key in recipes.KEYS},
+        recipe | {key: value for key, value in point.items() if key in RECIPE_KEYS},
         settings | {key: value for key, value in point.items() if key in DEFAULTS},
     )

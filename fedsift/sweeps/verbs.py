@@ -3,16 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedsift.sweeps.cells import Cell, CellStatus, note_extended_runs, plan_cells
-from fedsift.sweeps.checks import Checker
-from fedsift.sweeps.execution import names_by_run, run_cells
-from fedsift.sweeps.folder import SweepFolder
+from fedsift.sweeps.cells import Cell, CellStatus, Checker, note_extended_runs, plan_cells
 from fedsift.sweeps.grid import find_file, read_grid
-from fedsift.sweeps.launcher import check_reachable, host_and_port
-from fedsift.sweeps.problems import Problems
-from fedsift.sweeps.scene_store import SceneStore
-from fedsift.sweeps.wording import describe
-from fedsift_base.errors import InputError, RunError
+from fedsift.sweeps.launcher import check_reachable, host_and_port, names_by_run, run_cells
+from fedsift.sweeps.manifest import SweepFolder
+from fedsift.sweeps.naming import describe
+from fedsift.sweeps.scenes import SceneStore
+from fedsift_base.errors import InputError, RunError, SourceError, noting, raise_all
 from fedsift_base.files import describe_write_failure
 from fedsift_base.registry import search_current_folder
 from noisy_learning.training.devices import resolve_device
@@ -34,13 +31,26 @@ def sweep(
 ) -> list[CellStatus]:
     """Run the cells of a TOML grid that `out` does not hold yet, and return them all.
 
-    `source`, `rounds` and `seeds` override the file. `workers` is the most cells at once; 0 fills
-    the cores and GPUs. A dry run needs no `out`, and neither writes nor downloads.
+    Args:
+        file_or_preset: A sweep file, or a preset's name such as `quick`.
+        out: The sweep's folder: a new one, or one to go on with. A dry run needs none.
+        source: The data set's files, instead of a download.
+        rounds: Replaces the file's rounds in every cell.
+        seeds: Replace the file's seeds.
+        ray_address: HOST:PORT of a Ray cluster that this machine is part of.
+        workers: The most cells at once; 0 fills the cores and GPUs.
+        dry_run: Only return each cell's state and cost. Nothing is written or downloaded.
 
-    Raises InputError before any training, and RunError at the end if a cell has failed.
+    Raises:
+        InputError: Before any training, with every mistake in its `problems`.
+        RunError: At the end, if a cell has failed. The others have finished.
+
+    Example:
+        for cell in fedsift.sweep("quick", out="runs/quick", seeds=[1]):
+            print(cell.recipe["noise"], cell.settings["method"], cell.summary.accuracy)
     """
     search_current_folder()
-    problems = Problems()
+    problems: list[str] = []
     overrides = {
         "source": source and str(source),
         "rounds": rounds,
@@ -53,13 +63,13 @@ def sweep(
     cells = plan_cells(choices, store, checker, problems)
     _check_place(cells, ray_address, workers, problems, dry_run=dry_run)
     folder = None
-    with problems.noting():
+    with noting(problems):
         folder = SweepFolder(path) if path else None
     if path:
         note_extended_runs(cells, path, problems)
     elif not dry_run:
-        problems.add("No folder was given for the sweep. Pass --out.")
-    problems.raise_all()
+        problems.append("No folder was given for the sweep. Pass --out.")
+    raise_all(problems)
     if dry_run or folder is None:
         errors = folder.errors() if folder else {}
         return [cell.status(path, failed=cell.run in errors) for cell in cells]
@@ -67,12 +77,12 @@ def sweep(
     try:
         with folder.locked():
             if folder.manifest is None:  # an earlier grid's stays until this one is known to work
-                folder.list_cells(title, cells)
+                folder.list_cells(title, [cell.record() for cell in cells])
             _provide_scenes(cells, store, folder.path, problems)
             cells = plan_cells(choices, store, checker, problems)
             note_extended_runs(cells, folder.path, problems)
-            problems.raise_all()
-            folder.list_cells(title, cells)
+            raise_all(problems)
+            folder.list_cells(title, [cell.record() for cell in cells])
             run_cells(cells, folder, ray_address, workers)
     except OSError as error:
         raise RunError(describe_write_failure(folder.path, error)) from error
@@ -81,34 +91,33 @@ def sweep(
 
 
 def _check_place(
-    cells: list[Cell], address: str | None, workers: int, problems: Problems, *, dry_run: bool
+    cells: list[Cell], address: str | None, workers: int, problems: list[str], *, dry_run: bool
 ) -> None:
     if not (isinstance(workers, int) and 0 <= workers <= MAX_WORKERS):
-        problems.add(f"--workers must be from 0 to {MAX_WORKERS:,}, but got {workers!r}.")
-    with problems.noting():
+        problems.append(f"--workers must be from 0 to {MAX_WORKERS:,}, but got {workers!r}.")
+    with noting(problems):
         if address is not None:
             (host_and_port if dry_run else check_reachable)(address)
         elif not dry_run and any(cell.settings.device == "cuda" for cell in cells):
             resolve_device("cuda")
 
 
-def _provide_scenes(cells: list[Cell], store: SceneStore, out: Path, problems: Problems) -> None:
+def _provide_scenes(cells: list[Cell], store: SceneStore, out: Path, problems: list[str]) -> None:
     """Build the scenes that unfinished cells need."""
     needed = {c.scene.name: c.choice.recipe for c in cells if not c.status(out).summary}
     unreadable = set()
     for recipe in needed.values():
         if (data := (recipe["dataset"], recipe.get("source"))) in unreadable:
             continue
-        with problems.noting():
-            try:
-                store.provide(recipe)
-            except InputError as error:
-                if "--source" in str(error):  # a download that fails would fail for each scene
-                    unreadable.add(data)
-                    raise
-                scene = describe(recipe, ["dataset", "partition", "noise"])
-                raise InputError(f"Cannot build {scene}: {error}") from error
-    problems.raise_all()
+        try:
+            store.provide(recipe)
+        except SourceError as error:  # a download that fails would fail for each scene
+            unreadable.add(data)
+            problems += error.problems
+        except InputError as error:
+            scene = describe(recipe, ["dataset", "partition", "noise"])
+            problems += [f"Cannot build {scene}: {problem}" for problem in error.problems]
+    raise_all(problems)
 
 
 def _raise_failures(cells: list[Cell], folder: SweepFolder) -> None:

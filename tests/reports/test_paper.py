@@ -8,7 +8,6 @@ from fedsift.reports.paper import compare, published
 from fedsift.reports.robustness import level_of
 from fedsift.reports.tables import tables_of
 from fedsift.sweeps.grid import find_file, read_grid
-from fedsift.sweeps.problems import Problems
 from noisy_data.synthesis.recipe import Recipe
 from tests.reports.writers import PAPER, facts, made_run, rows_of, section_of
 
@@ -108,7 +107,7 @@ def test_every_cell_of_the_papers_tables_is_there():
 @pytest.mark.parametrize("table", range(3, 12))
 def test_a_preset_fills_its_table_by_the_papers_protocol(table):
     runs = []
-    for cell in read_grid(find_file(f"table{table}"), {}, Problems())[1]:
+    for cell in read_grid(find_file(f"table{table}"), {}, [])[1]:
         parsed = Recipe.parse(partition=cell.recipe["partition"], noise=cell.recipe["noise"])
         recipe = cell.recipe | {"partition": str(parsed.partition), "noise": str(parsed.noise)}
         recipe["split_on"] = "corrupted" if table == 7 else "clean"  # as a build records it

@@ -33,7 +33,7 @@ def test_events_arrive_typed_and_once_whatever_else_is_printed(output, caplog):
 
     with subscribed(heard.append):
         for line in [str(finished), f"{LINE_PREFIX}[", *lines]:
-            Relay(lambda text: text.replace("/there", "/here")).take(line)
+            Relay(reword=lambda text: text.replace("/there", "/here")).take(line)
 
     assert heard == sent
     assert [(r.levelname, r.message) for r in caplog.records] == [

@@ -3,8 +3,8 @@ import sys
 import pytest
 
 import fedsift
-from fedsift.sweeps import execution
-from fedsift.sweeps.tasks import run_in_place
+from fedsift.sweeps import launcher
+from fedsift.sweeps.worker import run_locally
 from tests.sweeps.rigs import write_sweep
 
 
@@ -24,13 +24,13 @@ def ordered(here, monkeypatch):
     """Run cells in this process instead of on Ray. Return the list of those handed out."""
     cells = []
 
-    def run_driver(orders, take):
-        for cell in orders.cells:
+    def run_driver(spec, take):
+        for cell in spec.cells:
             cells.append(cell)
-            for update in run_in_place(cell, orders.sweep, orders.cwd):
-                take(update.event)
+            for event in run_locally(cell, spec.sweep, spec.cwd):
+                take(event)
 
-    monkeypatch.setattr(execution, "run_driver", run_driver)
+    monkeypatch.setattr(launcher, "run_driver", run_driver)
     return cells
 
 

@@ -3,14 +3,14 @@
 import json
 import os
 import shutil
+from inspect import Parameter
 
 import pytest
 
 import fedsift
 from fed_protocol.settings import Settings
-from fedsift.sweeps import execution, fingerprints
-from fedsift.sweeps.folder import SweepFolder
-from fedsift.sweeps.named_code import named_code
+from fedsift.sweeps import cache_keys, launcher, scenes
+from fedsift.sweeps.manifest import SweepFolder
 from tests.support import interrupted_in_round, model_bytes
 from tests.sweeps.rigs import OWN_METHOD, records, snapshot
 
@@ -72,6 +72,7 @@ def test_what_cannot_change_a_result_reruns_nothing(sweep, ordered, here):
         lr = 0.01
         model = "mlp"
         timeout = 50
+        tensorboard = true
         workers = 1
     """
 
@@ -80,11 +81,32 @@ def test_what_cannot_change_a_result_reruns_nothing(sweep, ordered, here):
     assert len(ordered) == 1
 
 
-def test_another_version_makes_a_new_cell(sweep, monkeypatch):
-    sweep()
-    monkeypatch.setattr(fingerprints, "VERSION", "99")
+def test_an_upgrade_with_more_settings_reruns_nothing(sweep, monkeypatch):
+    class Later(Settings):
+        depth: int = 1
 
-    assert sweep(dry_run=True)[0].state == "new"
+    (cell,) = sweep()
+    monkeypatch.setattr(cache_keys, "VERSION", "99")
+    monkeypatch.setattr(cache_keys, "sha256_of", lambda file: "edited")
+    added = Parameter("added", Parameter.KEYWORD_ONLY, default=None, annotation=str | None)
+    monkeypatch.setitem(scenes.RECIPE_KEYS, "added", added)
+
+    assert sweep(dry_run=True) == [cell]
+    before = cache_keys.settings_in_key(Settings())
+    monkeypatch.setattr(cache_keys, "Settings", Later)
+    assert cache_keys.settings_in_key(Later()) == before
+    assert cache_keys.settings_in_key(Later(depth=2)) == before | {"depth": 2}
+
+
+def test_keys_are_those_of_the_release(sweep):
+    """The names are what commit 24dc187 gives, which counted `tensorboard`."""
+    text = 'method = "gce"\nstrategy = "fedprox"'
+    (cell,) = sweep(f"{text}\ntensorboard = true")
+    assert cell.run.name == "fedprox_gce_fede1077de32"
+
+    logged = cell.run.rename(cell.run.with_name("fedprox_gce_d439a0e2a134"))
+
+    assert [(each.run, each.state) for each in sweep(text)] == [(logged, "finished")]
 
 
 @pytest.mark.parametrize("edited", ["my_method.py", "my_helper.py", "table.txt", "map.csv"])
@@ -150,38 +172,40 @@ def test_first_weights_count_by_their_content(sweep, here):
 
 @pytest.mark.parametrize("most_read", [0, 100])
 def test_a_sources_fingerprint_sees_an_edit_that_keeps_size_and_date(here, monkeypatch, most_read):
-    monkeypatch.setattr(fingerprints, "MOST_BYTES_READ", most_read)
+    monkeypatch.setattr(cache_keys, "MOST_BYTES_READ", most_read)
     (here / "loop").symlink_to(here)
     (file := here / "labels").write_text("1")
-    before, stat = fingerprints.data_fingerprint(here), file.stat()
-    assert fingerprints.data_fingerprint(here) == before
+    before, stat = cache_keys.data_fingerprint(here), file.stat()
+    assert cache_keys.data_fingerprint(here) == before
 
     file.write_text("2")
     os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     while file.stat().st_ctime_ns == stat.st_ctime_ns:  # the clock is coarse
         os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
 
-    assert fingerprints.data_fingerprint(here) != before
+    assert cache_keys.data_fingerprint(here) != before
 
 
-def test_a_built_in_method_counts_by_its_own_files_and_not_by_its_neighbours():
-    names = {module.name for module in named_code(Settings(method="gce", model="cnn"))}
+def test_an_unreleased_method_counts_by_its_own_file_and_not_by_its_neighbours(sweep, monkeypatch):
+    monkeypatch.delitem(cache_keys.RELEASED["method"], "gce")
+    sweep('method = "gce"')
+    digest = cache_keys.sha256_of
 
-    assert {"noisy_learning.methods.gce", "noisy_learning.methods.helpers.mixing"} <= names
-    assert {"strategies.fedavg.fedavg", "noisy_learning.models.cnn"} <= names
-    assert names.isdisjoint({"noisy_learning.methods", "noisy_learning.methods.sce", "torch"})
+    for edited, state in [("mixing", "finished"), ("gce", "new")]:
+        monkeypatch.setattr(cache_keys, "sha256_of", lambda f, e=edited: f.stem == e or digest(f))
+        assert sweep('method = "gce"', dry_run=True)[0].state == state
 
 
 def test_an_edit_during_the_sweep_fails_the_cell(sweep, here, monkeypatch):
     (here / "my_method.py").write_text(OWN_METHOD)
     (here / "my_helper.py").write_text("SCALE = 1")
-    run_driver = execution.run_driver
+    run_driver = launcher.run_driver
 
     def edit_and_run(*arguments):
         (here / "my_helper.py").write_text("SCALE = 2")
         run_driver(*arguments)
 
-    monkeypatch.setattr(execution, "run_driver", edit_and_run)
+    monkeypatch.setattr(launcher, "run_driver", edit_and_run)
     with pytest.raises(fedsift.RunError, match="not as they were"):
         sweep('method = "my_method:Mine"')
 
@@ -230,6 +254,20 @@ def test_a_scene_that_cannot_be_built_stops_all_and_keeps_the_manifest(sweep, or
     assert len(ordered) == 1
 
 
+def test_a_data_set_that_cannot_be_read_is_tried_once(sweep, monkeypatch):
+    def fail(source):
+        tries.append(source)
+        raise fedsift.InputError("No network.")
+
+    tries = []
+    monkeypatch.setitem(scenes.SOURCES, "digits", fail)
+
+    with pytest.raises(fedsift.InputError) as refusal:
+        sweep("seed = [1, 2, 3]")
+
+    assert (refusal.value.problems, len(tries)) == (["No network."], 1)
+
+
 def test_the_longest_cells_go_first(sweep, ordered):
     sweep(
         """
@@ -247,6 +285,12 @@ def test_the_longest_cells_go_first(sweep, ordered):
         (2, False),
         (1, False),
     ]
+
+
+def test_a_cell_asks_for_a_core_for_each_thread_of_each_worker(sweep, ordered):
+    sweep("threads = [1, 2]")
+
+    assert [cell.cores for cell in ordered] == [1, 2]
 
 
 def test_two_sweeps_cannot_share_a_folder(sweep, here):

@@ -9,18 +9,18 @@ import pytest
 import fedsift
 from fedsift.cli import main
 from fedsift.sweeps.grid import find_file, preset_names, read_grid
-from fedsift.sweeps.problems import Problems
-from fedsift.sweeps.stand_ins import stand_in
+from fedsift.sweeps.scenes import placeholder_task
+from fedsift_base.errors import raise_all
 from noisy_data.datasets import SOURCES, load_dataset
 from noisy_learning.methods import METHODS
 from tests.conftest import ROOT
-from tests.sweeps.rigs import snapshot, write_sweep
+from tests.sweeps.rigs import SCALED, snapshot, write_sweep
 
 
 def choices(name, **overrides):
-    problems = Problems()
+    problems = []
     found = read_grid(find_file(name), overrides, problems)[1]
-    problems.raise_all()
+    raise_all(problems)
     return found
 
 
@@ -59,6 +59,22 @@ def test_lists_multiply_and_grids_add_up(here):
         **{"strategy": "weighted-fedavg", "method": "ce"},
         **{"rounds": 1, "seed": 1, "batch-size": 16},
     }
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("{ scales = [2, 3], shift = [0, 1] }", ["scales=[2, 3],shift=0", "scales=[2, 3],shift=1"]),
+        ("{ scales = [[2, 3], [4]] }", ["scales=[2, 3]", "scales=[4]"]),
+    ],
+)
+def test_for_a_tuple_option_only_a_list_of_lists_is_an_axis(sweep, here, options, expected):
+    (here / "my_scaled.py").write_text(SCALED)
+
+    cells = sweep(f'method-options = {options}\n[[grid]]\nmethod = "my_scaled:Scaled"')
+
+    assert [cell.settings["method-options"] for cell in cells] == expected
+    assert len({cell.run for cell in cells if cell.summary}) == 2
 
 
 def test_flags_override_every_grid():
@@ -106,10 +122,14 @@ def test_every_mistake_is_listed_once_and_nothing_is_written(sweep, here):
         "must be the HOST:PORT",
     ]
 
-    with pytest.raises(fedsift.InputError, match=f"^{len(expected)} problems") as refusal:
+    with pytest.raises(
+        fedsift.InputError,
+    ) as refusal:
         sweep(text, workers=-1, ray_address="ray://127.0.0.1:1")
 
-    assert [str(refusal.value).count(words) for words in expected] == [1] * len(expected)
+    problems = refusal.value.problems
+    assert len(problems) == len(expected)
+    assert [sum(words in each for each in problems) for words in expected] == [1] * len(expected)
     assert not (here / "out").exists()
 
 
@@ -205,10 +225,10 @@ def test_the_leaderboard_has_every_pair_that_can_work(sweep):
             sweep(f'strategy = "chunked"\nmethod = "{method}"', dry_run=True)
 
 
-def test_every_data_set_has_a_stand_in_and_that_of_digits_is_true():
-    digits, (task, samples) = load_dataset("digits"), stand_in("digits")
+def test_every_data_set_has_a_placeholder_and_that_of_digits_is_true():
+    digits, (task, samples) = load_dataset("digits"), placeholder_task("digits")
 
-    assert all(map(stand_in, SOURCES))
+    assert all(map(placeholder_task, SOURCES))
     assert (task.shape, task.classes) == (digits.task.shape, digits.task.classes)
     assert samples == len(digits.train_labels)
 

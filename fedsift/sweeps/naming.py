@@ -19,8 +19,3 @@ def describe(cell: Keys, keys: Sequence[str]) -> str:
         for key in keys
         if key in cell
     )
-
-
-def describe_all(cells: Sequence[Keys]) -> list[str]:
-    keys = varying_keys(cells)
-    return [describe(cell, keys) for cell in cells]

@@ -1,20 +1,51 @@
-"""The command for sweeps."""
+"""The commands that train: one run, or a sweep of them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import fedsift
-from fedsift.cli.flags import Verbose
+from fed_protocol.settings import MOVABLE
+from fedsift.cli.flags import Verbose, given, with_setting_flags
 from fedsift.cli.terminal import say, show_table, showing_progress
-from fedsift.sweeps.wording import describe, varying_keys
+from fedsift.sweeps.naming import describe, varying_keys
 from fedsift_base.errors import InputError
 
 if TYPE_CHECKING:
     from fedsift.sweeps.cells import CellStatus
 
 TERA = 1e12
+ON_HELP = (
+    "local (directly, on this machine), simulation (through `flwr run`, on Ray), or the folder "
+    "of a coordinator that is being served."
+)
+
+
+@with_setting_flags()
+def run(
+    on: Annotated[str, typer.Option(help=ON_HELP)] = "local",
+    config: Annotated[
+        Path | None, typer.Option(help="A TOML file of these settings. Flags override it.")
+    ] = None,
+    verbose: Verbose = False,
+    **settings: Any,
+) -> None:
+    """Train one model, on a scene or on a deployment's clients."""
+    with showing_progress(verbose=verbose):
+        fedsift.run(on=on, config=config, **given(settings))
+
+
+@with_setting_flags(only=MOVABLE)
+def resume(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    on: Annotated[str | None, typer.Option(help=f"{ON_HELP} Default: as before.")] = None,
+    verbose: Verbose = False,
+    **changes: Any,
+) -> None:
+    """Go on from a run's last finished round, or extend it with --rounds."""
+    with showing_progress(verbose=verbose):
+        fedsift.resume(run, on=on, **given(changes))
 
 
 def sweep(
@@ -47,17 +78,9 @@ def sweep(
     verbose: Verbose = False,
 ) -> None:
     """Run a grid of scenes, strategies, methods, settings and seeds on Ray."""
-    with showing_progress(verbose=verbose):
-        cells = fedsift.sweep(
-            file_or_preset,
-            out=out,
-            source=source,
-            rounds=rounds,
-            seeds=None if seeds is None else _numbers(",".join(seeds)),
-            ray_address=ray_address,
-            workers=workers,
-            dry_run=dry_run,
-        )
+    arguments = given(locals()) | {"seeds": None if seeds is None else _numbers(",".join(seeds))}
+    with showing_progress(verbose=arguments.pop("verbose")):
+        cells = fedsift.sweep(**arguments)
     if dry_run:
         _show_plan(cells)
     else:

@@ -1,4 +1,4 @@
-"""Run folders as bytes, on their way between the driver and a node that shares no disk with it."""
+"""Run folders as bytes, between the driver and a node that shares no disk with it."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,13 +36,13 @@ def unpack(files: Mapping[str, bytes | memoryview], folder: Path) -> None:
         write_whole(file, bytes(content))
 
 
-def land(files: Files, run: Path, scene: Path, weights: Path | None) -> None:
+def merge_run(files: Files, run: Path, scene: Path, weights: Path | None) -> None:
     """Bring `run` up to date with a node's copy, as if it had been trained where it lies."""
     config = RunConfig.model_validate_json(files[RunConfig.FILE])
     paths = {"scene": scene, "out": run} | ({"init-weights": weights} if weights else {})
     settings = config.settings | {key: str(path) for key, path in paths.items()}
     ours = config.model_copy(update={"settings": settings}).model_dump_json(indent=2)
-    files = {name: files[name] for name in sorted(files, key=_turn)}
+    files = {name: files[name] for name in sorted(files, key=_write_order)}
     files[RunConfig.FILE] = f"{ours}\n".encode()
     if not is_run(run):
         with staged_folder(run) as staging:
@@ -54,5 +54,5 @@ def land(files: Files, run: Path, scene: Path, weights: Path | None) -> None:
             file.unlink()
 
 
-def _turn(name: str) -> int:
+def _write_order(name: str) -> int:
     return LAST.index(name) if name in LAST else -1

@@ -17,10 +17,6 @@ class InputError(ValueError):
         self.problems = list(problems) or [str(self)]
 
 
-class SourceError(InputError):
-    """A published data set cannot be downloaded or read, whatever is to be built from it."""
-
-
 class RunError(RuntimeError):
     """A run that started and could not finish. Its finished rounds are kept."""
 

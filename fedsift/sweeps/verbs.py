@@ -9,9 +9,10 @@ from fedsift.sweeps.launcher import check_reachable, host_and_port, names_by_run
 from fedsift.sweeps.manifest import SweepFolder
 from fedsift.sweeps.naming import describe
 from fedsift.sweeps.scenes import SceneStore
-from fedsift_base.errors import InputError, RunError, SourceError, noting, raise_all
+from fedsift_base.errors import InputError, RunError, noting, raise_all
 from fedsift_base.files import describe_write_failure
 from fedsift_base.registry import search_current_folder
+from noisy_data.datasets import SourceError
 from noisy_learning.training.devices import resolve_device
 
 MAX_WORKERS = 1024

@@ -27,8 +27,8 @@ def csv_line(row: Sequence[object]) -> str:
     text = io.StringIO()
     cells = [as_text(cell) if isinstance(cell, str) else str(cell) for cell in row]
     # Quoted, so that a spreadsheet which splits at semicolons finds no formula inside a cell.
-    quoting = csv.QUOTE_ALL if re.search(r"[;\t]", "".join(cells)) else csv.QUOTE_MINIMAL
-    csv.writer(text, quoting=quoting).writerow(cells)
+    is_quoted = re.search(r"[;\t]", "".join(cells))
+    csv.writer(text, quoting=csv.QUOTE_ALL if is_quoted else csv.QUOTE_MINIMAL).writerow(cells)
     return text.getvalue()
 
 

@@ -12,17 +12,16 @@ from torch import Tensor
 
 from client_app.policy import RefusalError
 from fed_protocol.job import Job
-from fed_protocol.run_format import (
-    AT_A_CLIENT,
-    CLIENT_STATES,
-    FROZEN_WEIGHTS,
-    MODEL,
-    RunConfig,
-)
+from fed_protocol.run_format import AT_A_CLIENT, CLIENT_STATES, FROZEN_WEIGHTS, MODEL, RunConfig
 from fedsift_base.errors import InputError, RunError
-from fedsift_base.files import describe_write_failure, write_file, write_whole
+from fedsift_base.files import (
+    write_errors,
+    write_file,
+    write_whole,
+)
 from noisy_data.storage.shard import Shard
 from noisy_learning.methods.base import State
+from noisy_learning.training.network import plain_copy
 
 LATEST = "latest"
 Stamp = tuple[int, int]  # the round, and the stage within it
@@ -54,15 +53,10 @@ class StateStore:
         if self._folder is None:
             raise RefusalError("This run keeps state, so the node's config needs a state-dir.")
         path = self._folder / f"{stamp[0]}-{stamp[1]}.safetensors"
-        plain = {
-            k: v.detach().cpu().clone(memory_format=torch.contiguous_format)
-            for k, v in state.items()
-        }
-        try:
+        content = safetensors.torch.save({name: plain_copy(each) for name, each in state.items()})
+        with write_errors(path, RunError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            write_whole(path, safetensors.torch.save(plain))
-        except OSError as error:
-            raise RunError(describe_write_failure(path, error)) from error
+            write_whole(path, content)
         # The server has committed the round before this one, so it never goes further back.
         for old in sorted(other for other in stored if other[0] < stamp[0])[:-1]:
             stored[old].unlink(missing_ok=True)

@@ -1,6 +1,6 @@
 """What a client must know about the run, and what both sides build from that."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError
@@ -15,10 +15,8 @@ from noisy_learning.models.blueprint import Blueprint
 from noisy_learning.training.optimizer import GlobalUpdate, Optimizer
 
 
-class Job(BaseModel):
+class Job(BaseModel, frozen=True):
     """It travels in every message, because a deployed ClientApp starts afresh for each."""
-
-    model_config = ConfigDict(frozen=True)
 
     run_id: str  # ours, since Flower's changes on resume
     launch_id: str  # new at each start or resume, so that nothing cached outlives one

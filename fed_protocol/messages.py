@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from noisy_data.schema.task import Task
 from noisy_learning.arrays import Arrays
@@ -54,9 +54,7 @@ FLOWERS_ERRORS = {
 LONGEST_REASON = 300
 
 
-class ClientFacts(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class ClientFacts(BaseModel, frozen=True):
     name: str
     size: int = Field(ge=1, le=10**9)
     task: Task
@@ -77,9 +75,7 @@ class ClientFacts(BaseModel):
         return task
 
 
-class NodeFacts(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class NodeFacts(BaseModel, frozen=True):
     partitions: int | None  # None unless Flower deals out the scene's shards
     client: ClientFacts | None  # None unless the node holds its own shard
 

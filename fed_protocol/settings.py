@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator
 
 from fedsift_base.errors import InputError
+from fedsift_base.files import read_errors
 from fedsift_base.options import Options, join_options, validate
 from noisy_learning.methods import METHODS
 from noisy_learning.models import MODELS
@@ -105,14 +106,13 @@ class Settings(Options):
 
 def read_settings_file(path: Path) -> dict[str, Any]:
     """Read a TOML file of settings. Paths in it count from the current folder, as flags do."""
-    try:
+    with read_errors(path):
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise InputError(f"{path} is over 1 MiB, so it is not a file of settings.")
         content = path.read_bytes()
+    try:
         is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")  # as PowerShell's > writes
         return tomllib.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:

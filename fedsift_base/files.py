@@ -41,6 +41,24 @@ def describe_write_failure(path: Path, error: OSError) -> str:
     return f"Cannot write {path}: {error.strerror or error}."
 
 
+@contextmanager
+def write_errors(path: Path, kind: type[Exception] = InputError) -> Iterator[None]:
+    """Raise the block's OSError as a `kind` of error that says why `path` cannot be written."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(describe_write_failure(path, error)) from error
+
+
+@contextmanager
+def read_errors(path: Path) -> Iterator[None]:
+    """Raise the block's OSError as an InputError that says why `path` cannot be read."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
 def write_file(path: Path, content: bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

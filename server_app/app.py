@@ -15,6 +15,7 @@ from fed_protocol.messages import NodeFacts
 from fed_protocol.run_format import RunConfig
 from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError, RunError
+from fedsift_base.events import log
 from fedsift_base.files import locked
 from server_app.clients.handshake import ask_a_node, wrong_node_count
 from server_app.clients.site import RUNNING_LOCK, Site
@@ -30,7 +31,6 @@ LOCK_SECONDS = 10
 
 FOR_DIGITS = {"batch-size": 16}  # its shards are too small for batches of 128
 
-log = logging.getLogger("fedsift")
 app = ServerApp()
 _held = ExitStack()  # until the process ends, which is how `fedsift run` sees it end
 

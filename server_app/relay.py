@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from fedsift_base.errors import InputError, ResumableError, RunError
-from fedsift_base.events import Event, Logged, emit, receive, send, subscribed
+from fedsift_base.events import Event, Logged, emit, log, receive, send, subscribed
 
 RELAY_VARIABLE = "FEDSIFT_RELAY"  # set where a `Relay` reads the output, and no person
 TAIL_LINES = 25
-
-log = logging.getLogger("fedsift")
 
 
 class RunFailed(Logged):

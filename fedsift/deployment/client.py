@@ -1,6 +1,5 @@
 """Serving a client's folder: a SuperNode, and an executor that runs only pinned bundles."""
 
-import logging
 import os
 import secrets
 import ssl
@@ -23,11 +22,9 @@ from fedsift.deployment.folders import LOOPBACK, ClientConfig, ClientFolder
 from fedsift.deployment.services import Service, supervise, workplace
 from fedsift.simulation.superlink import free_port
 from fedsift_base.errors import InputError
-from fedsift_base.events import receive
+from fedsift_base.events import log, receive
 from fedsift_base.files import locked, write_whole
 from noisy_data.storage.shard import open_shard
-
-log = logging.getLogger("fedsift")
 
 
 class SuperNode(Service):

@@ -1,6 +1,5 @@
 """Serving the coordinator's folder: SuperLink, ServerApp executor and proxy."""
 
-import logging
 import os
 import socket
 from contextlib import ExitStack
@@ -14,14 +13,13 @@ from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
 from fedsift.deployment.services import Service, supervise, workplace
 from fedsift.simulation.superlink import is_listening
 from fedsift_base.errors import InputError, unknown
+from fedsift_base.events import log
 from fedsift_base.files import locked
 from server_app.clients.site import SITE_VARIABLE, Site
 
 PART_VARIABLE = "FEDSIFT_PART"  # set by the compose file, whose services have these names
 PARTS = SUPERLINK, EXECUTOR, PROXY = "superlink", "executor", "proxy"
 EVERYWHERE = "0.0.0.0"
-
-log = logging.getLogger("fedsift")
 
 
 class Registrar:

@@ -1,6 +1,5 @@
 """`--on SUPERLINK`: submit a run, relay its progress, and find out how it really ended."""
 
-import logging
 import queue
 import threading
 import time
@@ -17,6 +16,7 @@ from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
 from fedsift.deployment.mirror import Mirror
 from fedsift.deployment.services import bypass_proxies
 from fedsift_base.errors import InputError, RunError
+from fedsift_base.events import log
 from fedsift_base.files import check_destination, describe_write_failure, locked
 from server_app.clients.site import RUNNING_LOCK
 from server_app.relay import Relay
@@ -25,8 +25,6 @@ LOOK_SECONDS = 0.5
 REACH_SECONDS = 30.0  # a coordinator that was just started needs some
 LEAVE_SECONDS = 10.0
 QUIET_SECONDS = 180.0  # without any sign of a ServerApp
-
-log = logging.getLogger("fedsift")
 
 
 def run_deployed(coordinator: CoordinatorFolder, settings: Settings) -> Summary:

@@ -1,6 +1,5 @@
 """Keeping a party's processes running, and ending them all when told to."""
 
-import logging
 import os
 import signal
 import subprocess
@@ -14,13 +13,11 @@ from pathlib import Path
 from fedsift.deployment.folders import LOOPBACK
 from fedsift.simulation.guard import start_guarded
 from fedsift.simulation.superlink import private_environment
-from fedsift_base.events import receive
+from fedsift_base.events import log, receive
 
 TICK_SECONDS = 0.5
 SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 30.0
 HEALTH_FILE = "FEDSIFT_HEALTH_FILE"
-
-log = logging.getLogger("fedsift")
 
 
 class Service:

@@ -1,7 +1,6 @@
 """Writing a report: the page, and the files beside it."""
 
 import base64
-import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,11 +18,10 @@ from fedsift.reports.plotting import FORMATS, Chart, plot_style, render
 from fedsift.reports.pooling import Pool, Section, rank, sections_of
 from fedsift.reports.tables import Table, latex_of, tables_of
 from fedsift_base.errors import unknown
+from fedsift_base.events import log
 from fedsift_base.files import check_file, check_replaceable, staged_folder, write_file
 from fedsift_base.manifest import Manifest
 from noisy_data.inspection import Inspection
-
-log = logging.getLogger("fedsift")
 
 MAX_SCENES = 20  # the benchmark's basic settings
 MAX_NOTES = 12

@@ -1,6 +1,5 @@
 """Weights to start from: reading them from a file, and fitting them to a model."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,9 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from fedsift_base.errors import InputError
+from fedsift_base.events import log
 from noisy_learning.models.norm import BATCH_COUNTER, RUNNING_STATISTICS
-
-log = logging.getLogger("fedsift")
 
 Weights = dict[str, Tensor]
 HEADER_LENGTH_BYTES = 8  # then a safetensors file goes on with JSON

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +32,8 @@ class Network:
         self.device = device
         self._names: dict[str, list[str]] = {PARAMETERS: [], BUFFERS: [], COUNTERS: [], FROZEN: []}
         tensors, held = self._tensors(), {id(each) for each in frozen if not each.requires_grad}
-        for key, name in {
-            id(tensor): name for name, tensor in tensors.items()
-        }.items():  # tied once
+        names = {id(tensor): name for name, tensor in tensors.items()}  # tied ones count once
+        for key, name in names.items():
             self._names[FROZEN if key in held else _group_of(tensors[name])].append(name)
         trained = [tensors[name] for name in self._names[PARAMETERS]]
         if not trained:
@@ -57,7 +57,7 @@ class Network:
 
     def frozen(self) -> dict[str, Tensor]:
         tensors = self._tensors()
-        return {name: _plain(tensors[name]) for name in self._names[FROZEN]}
+        return {name: plain_copy(tensors[name]) for name in self._names[FROZEN]}
 
     def frozen_checksum(self) -> str:
         """Empty if nothing is frozen."""
@@ -78,9 +78,8 @@ class Network:
         self.parameters.copy_(_as_tensor(weights[PARAMETERS]))
         for group, tensors in self._untrained().items():
             flat = _as_tensor(weights[group]).to(self.device)
-            for tensor, piece in zip(
-                tensors, flat.split([t.numel() for t in tensors]), strict=True
-            ):
+            pieces = flat.split([tensor.numel() for tensor in tensors])
+            for tensor, piece in zip(tensors, pieces, strict=True):
                 tensor.copy_(piece.view(tensor.shape))
 
     def weights(self) -> Arrays:
@@ -92,13 +91,11 @@ class Network:
 
     def named_weights(self) -> dict[str, Tensor]:
         """An ordinary `state_dict`, on the CPU."""
-        return {name: _plain(tensor) for name, tensor in self._tensors().items()}
+        return {name: plain_copy(tensor) for name, tensor in self._tensors().items()}
 
     def layout(self) -> list[tuple[str, list[int]]]:
         tensors = self._tensors()
-        return [
-            (name, list(tensors[name].shape)) for names in self._names.values() for name in names
-        ]
+        return [(name, list(tensors[name].shape)) for name in chain(*self._names.values())]
 
     def _tensors(self) -> dict[str, Tensor]:
         return self.module.state_dict(keep_vars=True)
@@ -117,7 +114,8 @@ class Network:
         return arrays
 
 
-def _plain(tensor: Tensor) -> Tensor:
+def plain_copy(tensor: Tensor) -> Tensor:
+    """As safetensors takes it: contiguous, on the CPU, and sharing no memory."""
     return tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
 
 

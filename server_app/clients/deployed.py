@@ -1,6 +1,5 @@
 """Who is there in a deployment, where clients come and go between rounds."""
 
-import logging
 import time
 from collections.abc import Collection, Iterator, Mapping
 
@@ -14,6 +13,7 @@ from fed_protocol.settings import Settings
 from fed_protocol.transport.exchange import exchange
 from fed_protocol.transport.stream.grid import StreamGrid
 from fedsift_base.errors import InputError
+from fedsift_base.events import log
 from noisy_learning.arrays import Arrays
 from server_app.clients.handshake import ClientManager, disagreement, send_frozen, with_job
 from server_app.clients.site import Site
@@ -23,8 +23,6 @@ from strategies.engine.round import Checkpoint
 
 JOIN_SECONDS = 120.0
 LOOK_SECONDS = 0.2
-
-log = logging.getLogger("fedsift")
 
 
 class DeployedClients(ClientManager):

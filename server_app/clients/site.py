@@ -4,15 +4,13 @@ import os
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 SITE_VARIABLE = "FEDSIFT_SITE"
 RUNNING_LOCK = "running.lock"  # in `runs`; held by the ServerApp for as long as it lives
 
 
-class Site(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Site(BaseModel, frozen=True):
     runs: Path  # a run's paths count from here
     test: Path  # the test shard, or an empty folder
     roster: Path

@@ -1,6 +1,5 @@
 """Driving a launched run over a grid: train, score and commit, round after round."""
 
-import logging
 import time
 from contextlib import ExitStack
 
@@ -10,7 +9,7 @@ from flwr.serverapp import Grid
 from fed_protocol.messages import encoded_bytes
 from fed_protocol.run_format import RoundMetrics, Summary
 from fedsift_base.errors import InputError, ResumableError, RunError
-from fedsift_base.events import ClientAbsent, Fallback, RoundFinished, emit
+from fedsift_base.events import ClientAbsent, Fallback, RoundFinished, emit, log
 from noisy_learning.arrays import Arrays, distance
 from noisy_learning.methods.helpers.reports import FALLBACK
 from noisy_learning.training.devices import torch_threads
@@ -23,8 +22,6 @@ from server_app.storage.tensorboard import check_tensorboard, open_tensorboard
 from strategies.engine.base import Traffic
 from strategies.engine.loop import Availability, open_round, play_round
 from strategies.engine.round import Checkpoint
-
-log = logging.getLogger("fedsift")
 
 
 def run_on_local_grid(launch: Launch) -> Summary:
@@ -76,13 +73,10 @@ def run_on_grid(launch: Launch, grid: Grid, manager: ClientManager | None = None
 
 def _announce(plan: Plan, grid: Grid, available: Availability, checkpoint: Checkpoint) -> None:
     settings, clients = plan.job.settings, available.clients
-    excluded = {
-        client.name: why for client in clients if (why := plan.strategy.why_excluded(client))
-    }
+    excluded = {c.name: why for c in clients if (why := plan.strategy.why_excluded(c))}
+    absent = {**excluded, **available.missing}
     if len(clients) - len(excluded) < settings.min_clients:
-        reasons = "; ".join(
-            f"{name} {why}" for name, why in {**excluded, **available.missing}.items()
-        )
+        reasons = "; ".join(f"{name} {why}" for name, why in absent.items())
         hint = " Each decides that in its own config." if excluded else ""
         raise InputError(f"Too few clients can take part in {settings.strategy}: {reasons}.{hint}")
     log.info(
@@ -100,7 +94,7 @@ def _announce(plan: Plan, grid: Grid, available: Availability, checkpoint: Check
     plan.warn()
     if checkpoint.saved is None and checkpoint.round and not any(c.facts.saved for c in clients):
         _warn_of_no_state(plan)
-    for name, why in {**excluded, **available.missing}.items():
+    for name, why in absent.items():
         emit(ClientAbsent(client=name, reason=why))
 
 

@@ -1,6 +1,5 @@
 """A run on nodes that hold their own shards: no scene, so the task comes from the handshake."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from fed_protocol.settings import Settings
 from fed_protocol.transport.stream.grid import StreamGrid
 from fed_protocol.transport.stream.server import StreamServer
 from fedsift_base.errors import InputError
+from fedsift_base.events import log
 from noisy_data.schema.agreement import differences, doubts, mismatches, pooled
 from noisy_data.schema.task import Task
 from noisy_data.storage.shard import Shard, open_shard
@@ -24,8 +24,6 @@ from server_app.runner.preflight import Federation
 
 ON = "superlink"
 TEST_SHARD = "the test shard"
-
-log = logging.getLogger("fedsift")
 
 
 def run_deployed(

@@ -32,9 +32,8 @@ def open_local_grid(plan: Plan) -> LocalGrid:
 
 def worker_count(plan: Plan) -> int:
     settings, clients = plan.job.settings, len(plan.scene.clients)
-    useful = min(
-        clients_a_round(clients, settings.fraction), plan.strategy.most_at_once() or clients
-    )
+    sampled = clients_a_round(clients, settings.fraction)
+    useful = min(sampled, plan.strategy.most_at_once() or clients)
     if settings.workers:
         return min(settings.workers, useful)
     parameters = len(plan.network.parameters)

@@ -34,9 +34,7 @@ class Scorer:
         self._grid = grid
         # On one machine, the workers' cores are idle while the server scores.
         self._workers = worker_count(plan) if plan.federation.scene else 1
-        self._test = (
-            Samples(test, job.task, job.augmentation(), plan.network.device) if test else None
-        )
+        self._test = test and Samples(test, job.task, job.augmentation(), plan.network.device)
 
     def score(
         self,

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 
 import torch
 
@@ -54,12 +55,8 @@ def try_summary(job: Job, network: Network, shard: Shard) -> None:
     if not method.overrides("summarise"):
         return
     samples = Samples(shard, job.task, job.augmentation(), network.device)
-    learner = Learner(
-        method,
-        lambda: job.blueprint().network(method, seed, network.device),
-        job.update().optimizer,
-        seed,
-    )
+    make_network = partial(job.blueprint().network, method, seed, network.device)
+    learner = Learner(method, make_network, job.update().optimizer, seed)
     for number in {1, job.horizon}:
         visit = Visit("", samples, network.weights(), {}, {}, Progress(number, job.horizon))
         with suppress(Exception):  # it may need state or advice from earlier rounds

@@ -26,9 +26,9 @@ from fedsift_base.errors import InputError, RunError
 from fedsift_base.files import (
     check_destination,
     check_free_space,
-    describe_write_failure,
     locked,
     staged_folder,
+    write_errors,
     write_whole,
 )
 from server_app.storage.checkpoint import read_checkpoint, write_checkpoint
@@ -52,9 +52,7 @@ class RunFolder:
         if is_ours:
             with self.locked():
                 pass
-        size = sum(
-            array.nbytes for part in (first.weights, first.carried) for array in part.values()
-        )
+        size = sum(array.nbytes for array in (*first.weights.values(), *first.carried.values()))
         check_free_space(self.path, COPIES_ON_DISK * size)
 
     @contextmanager
@@ -89,16 +87,19 @@ class RunFolder:
     def reopen(self, config: RunConfig, committed: int) -> None:
         """Record changed settings, and drop the line of a round that was never committed."""
         kept = metrics_lines(self.path)[:committed]
-        with self._writing():
+        with write_errors(self.path, RunError):
             write_whole(self.path / METRICS, b"".join(line + b"\n" for line in kept))
             config.write(self.path)
 
     def note_sizes(self, sizes: Mapping[str, int]) -> None:
-        with self._writing():
+        with write_errors(self.path, RunError):
             RunConfig.read(self.path).model_copy(update={"sizes": dict(sizes)}).write(self.path)
 
     def commit(self, line: RoundMetrics, checkpoint: Checkpoint) -> None:
-        with self._writing(), (self.path / METRICS).open("ab", buffering=0) as file:
+        with (
+            write_errors(self.path, RunError),
+            (self.path / METRICS).open("ab", buffering=0) as file,
+        ):
             end, content = file.tell(), f"{line.model_dump_json()}\n".encode()
             try:
                 while content:
@@ -111,14 +112,7 @@ class RunFolder:
 
     def finish(self, model: dict[str, Tensor], rounds: int, evaluated_on: str) -> Summary:
         summary = summarise(read_metrics(self.path, rounds), evaluated_on)
-        with self._writing():
+        with write_errors(self.path, RunError):
             write_whole(self.path / MODEL, safetensors.torch.save(model))
             summary.write(self.path)
         return summary
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RunError(describe_write_failure(self.path, error)) from error

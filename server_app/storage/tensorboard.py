@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fed_protocol.run_format import RoundMetrics, read_metrics
 from fedsift_base.errors import InputError, RunError
-from fedsift_base.files import describe_write_failure
+from fedsift_base.files import write_errors
 from server_app.runner.preflight import Plan
 
 EVENTS = "tensorboard"
@@ -42,10 +42,8 @@ def open_tensorboard(
         writer.flush()
 
     shutil.rmtree(run / EVENTS, ignore_errors=True)
-    try:
+    with write_errors(run / EVENTS, RunError):
         writer = SummaryWriter(str(run / EVENTS))
-    except OSError as error:
-        raise RunError(describe_write_failure(run / EVENTS, error)) from error
     with writer:
         for line in read_metrics(run, committed):
             show(line)

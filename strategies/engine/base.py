@@ -1,6 +1,5 @@
 """What our strategies add to Flower's: client operations, and state to checkpoint."""
 
-import logging
 from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
@@ -11,12 +10,11 @@ from flwr.serverapp.strategy import Strategy
 from fed_protocol import messages as m
 from fed_protocol.job import Job
 from fed_protocol.operations import Operation, Train, array_fields
+from fedsift_base.events import log
 from fedsift_base.options import Options
 from noisy_learning.arrays import Arrays
 from noisy_learning.methods.base import Method
 from strategies.engine.round import Round
-
-log = logging.getLogger("fedsift")
 
 
 class Traffic(NamedTuple):

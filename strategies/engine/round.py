@@ -1,6 +1,5 @@
 """One round's exchanges and its books: who took part, who did not, and what it cost."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -23,13 +22,11 @@ from fed_protocol.transforms import chain
 from fed_protocol.transport.exchange import exchange
 from fed_protocol.transport.limits import REPLY_LIMIT
 from fedsift_base.errors import RunError
-from fedsift_base.events import ClientAbsent, emit
+from fedsift_base.events import ClientAbsent, emit, log
 from noisy_learning.arrays import Arrays, add_weighted, mean_of
 from noisy_learning.methods.base import Method, Progress
 from strategies.engine.lookup import operation_of
 from strategies.engine.screening import screened, screened_summary, summary_limit
-
-log = logging.getLogger("fedsift")
 
 Saved = dict[str, dict[str, int]]  # by client and store, the round in which it last saved state
 Weight = Callable[[m.Client], Any]

@@ -3,16 +3,13 @@
 From "Byzantine-Robust Distributed Learning: Towards Optimal Statistical Rates".
 """
 
-import logging
-
 from flwr.serverapp import strategy as flower
 from pydantic import Field
 
+from fedsift_base.events import log
 from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays
 from strategies.flower.stock import Models, StockStrategy
-
-log = logging.getLogger("fedsift")
 
 FEWEST_CLIENTS = 3  # one to cut at each end, and one to keep
 

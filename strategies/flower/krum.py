@@ -3,17 +3,14 @@
 From "Machine Learning with Adversaries: Byzantine Tolerant Gradient Descent".
 """
 
-import logging
-
 import numpy as np
 from flwr.serverapp import strategy as flower
 from pydantic import Field
 
+from fedsift_base.events import log
 from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import COUNTERS, Arrays
 from strategies.flower.stock import POSITION, Models, StockStrategy
-
-log = logging.getLogger("fedsift")
 
 
 class Krum(StockStrategy):

@@ -1,6 +1,5 @@
 """Flower's `Grid`, over the streams that nodes have opened."""
 
-import logging
 import threading
 import time
 from collections.abc import Iterable
@@ -13,12 +12,11 @@ from fed_protocol.transport.direct import DirectGrid
 from fed_protocol.transport.flower_private import NodeInfo
 from fed_protocol.transport.stream.connection import SILENCE_SECONDS
 from fed_protocol.transport.stream.server import StreamServer
+from fedsift_base.events import log
 
 WAIT_SECONDS, POLL_SECONDS = 0.2, 1.0  # for a reply; between looks at Flower's nodes
 REPEAT_SECONDS = 90.0  # a node that dies after fetching its token takes that with it
 LIFETIME_SECONDS = 10 * 365 * 86400.0  # the message stays open for the whole run
-
-log = logging.getLogger("fedsift")
 
 
 class StreamGrid(DirectGrid):

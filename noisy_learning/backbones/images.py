@@ -19,7 +19,7 @@ from noisy_learning.backbones.spec import ImagePreprocessing
 
 # DINOv2 takes any size. Thumbnails gain little from the larger, which takes four times as long.
 THUMBNAIL_SIDE, THUMBNAIL_SIZE, PHOTO_SIZE = 112, 112, 224
-BATCH_PIXELS = 16 * 112**2
+BATCH_PIXELS = 32 * 112**2
 
 
 def read_preprocessing(
@@ -137,9 +137,20 @@ class _TimmFeatures(nn.Module):
         self.network: Any = timm.create_model(
             architecture, pretrained=True, pretrained_cfg=settings, **arguments
         )
+        _spare_unused_tokens(self.network)
 
     def forward(self, pixels: Tensor) -> Any:
         return self.network.forward_head(self.network.forward_features(pixels), pre_logits=True)
+
+
+def _spare_unused_tokens(network: Any) -> None:
+    """Where only the class token is read, run the last MLP on it alone: a twentieth less work."""
+    from timm.models.vision_transformer import Block, VisionTransformer
+
+    if type(network) is VisionTransformer and network.global_pool == "token":
+        last = network.blocks[-1]
+        if type(last) is Block:
+            last.norm2.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
 
 
 class _TransformersFeatures(nn.Module):

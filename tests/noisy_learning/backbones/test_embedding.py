@@ -29,8 +29,9 @@ def exact(backbone, samples):
     return embed(backbone, samples, precision="fp32", threads=1)
 
 
-def test_timm_gives_what_its_own_transform_and_model_give(tmp_path):
-    folder = tiny.write_timm_model(tmp_path)
+@pytest.mark.parametrize("pooling", ["avg", "token"])
+def test_timm_gives_what_its_own_transform_and_model_give(tmp_path, pooling):
+    folder = tiny.write_timm_model(tmp_path, pooling=pooling)
     config = json.loads((folder / "config.json").read_text())
     config["pretrained_cfg"]["crop_pct"] = 0.5
     (folder / "config.json").write_text(json.dumps(config))

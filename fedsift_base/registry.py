@@ -32,10 +32,11 @@ def search_current_folder() -> None:
         sys.path.append(str(Path.cwd()))
 
 
-def refuse_hidden_packages() -> None:
-    """A module beside a user's script comes first on the path, and may have a name of ours."""
+def refuse_hidden_packages(first: Path | None = None) -> None:
+    """A user's module with a name of ours may lie early on the path, or in a folder put `first`."""
     for name in APP_PACKAGES:
-        file = getattr(find_spec(name), "origin", None)
+        spec = PathFinder.find_spec(name, [str(first)]) if first else find_spec(name)
+        file = spec and spec.origin
         if file and not (Path(file).parent.parent / "fedsift_base").is_dir():
             raise InputError(f"{file} hides fedsift's own package '{name}'. Rename it.")
 

@@ -78,7 +78,8 @@ def sweep(
     verbose: Verbose = False,
 ) -> None:
     """Run a grid of scenes, strategies, methods, settings and seeds on Ray."""
-    arguments = given(locals()) | {"seeds": None if seeds is None else _numbers(",".join(seeds))}
+    arguments = given(locals())
+    arguments["seeds"] = None if seeds is None else _numbers(",".join(seeds))
     with showing_progress(verbose=arguments.pop("verbose")):
         cells = fedsift.sweep(**arguments)
     if dry_run:

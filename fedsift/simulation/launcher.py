@@ -13,6 +13,7 @@ import torch
 from fedsift.simulation.bundle import write_app
 from fedsift.simulation.superlink import SuperLink, simulation_superlink
 from fedsift_base.errors import RunError
+from fedsift_base.registry import refuse_hidden_packages
 from server_app.relay import Relay
 from server_app.runner.local_grid import WORKERS_A_GPU, cores
 from server_app.runner.preflight import Plan
@@ -24,6 +25,7 @@ log = logging.getLogger("fedsift")
 
 
 def run_in_simulation(plan: Plan, run_config: dict[str, Any]) -> None:
+    refuse_hidden_packages(Path.cwd())  # Ray puts it first on its workers' path
     log.info("Starting Flower's simulation on Ray.")
     with tempfile.TemporaryDirectory(prefix="fedsift-", ignore_cleanup_errors=True) as scratch:
         app, settings_file = Path(scratch, "fedsift"), Path(scratch, "settings.toml")

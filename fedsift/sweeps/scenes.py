@@ -83,6 +83,10 @@ def scene_name(recipe: Mapping[str, Any], fingerprint: Callable[[Path], str]) ->
     return folder_name(words, [RELEASED["version"], plain, contents])
 
 
+def _arguments(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.replace("-", "_"): _path(key, value) or value for key, value in recipe.items()}
+
+
 def _parsed(recipe: Mapping[str, Any]) -> Recipe:
     return Recipe.parse(**{k.replace("-", "_"): v for k, v in recipe.items() if k in PARSED})
 
@@ -145,8 +149,7 @@ class SceneStore:
         except InputError:
             log.info("Building %s.", scene.folder)
             shutil.rmtree(folder, ignore_errors=True)
-            arguments = {k.replace("-", "_"): _path(k, v) or v for k, v in recipe.items()}
-            facts = inspect(build(**arguments, out=folder))
+            facts = inspect(build(**_arguments(recipe), out=folder))
             _share_inputs(folder)
         facts_file.parent.mkdir(exist_ok=True)
         write_whole(facts_file, f"{facts.model_dump_json(indent=2)}\n".encode())

@@ -79,7 +79,8 @@ def run_on_node(cell: CellSpec, files: CellFiles) -> Iterator[Update]:
 
         ended = thread.submit(_attempt, cell, work)
         ended.add_done_callback(lambda _: updates.put(None))
-        yield from iter(updates.get, None)
+        while (update := updates.get()) is not None:
+            yield update
         event = ended.result()
         yield pack(run)
     error = event.error.replace(str(run), cell.run).replace(str(scene), cell.scene)

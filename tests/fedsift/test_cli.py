@@ -196,6 +196,15 @@ def test_a_module_that_hides_ours_from_a_script_is_named(file, tmp_path):
     assert f"InputError: {tmp_path / file} hides" in error
 
 
+def test_a_module_that_would_hide_ours_from_ray_is_named(cli, small_scene, tmp_path):
+    (tmp_path / "strategies.py").touch()
+
+    code, _, error = cli(f"run --scene {small_scene} --out r --on simulation")
+
+    assert code == 2
+    assert f"{tmp_path / 'strategies.py'} hides" in error
+
+
 @pytest.mark.parametrize("name", ["strategies", "json"])
 def test_a_plug_in_whose_name_is_taken_is_named(name, cli, small_scene, tmp_path):
     (tmp_path / f"{name}.py").write_text("class Mine: ...")

@@ -5,11 +5,11 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from fedsift_base.errors import InputError, RunError
+from fedsift_base.files import locked
 from noisy_data.storage.scene import open_scene
 
 KEPT_SCENES = 8
@@ -25,25 +25,25 @@ class NodeCache:
         self._scenes, self._cells = self._root / "scenes", self._root / "cells"
         for folder in (self._scenes, self._cells):
             folder.mkdir(exist_ok=True)
-        self._lock = FileLock(self._root / LOCK)
+        self._locked = partial(locked, self._root / LOCK, "", patience=-1)  # it waits its turn
 
     @contextmanager
     def workplace(self) -> Iterator[Path]:
         """Yield an empty folder for one cell, and clear away those of cells that were killed."""
         with ExitStack() as stack:
-            with self._lock:
+            with self._locked():
                 for other in self._cells.iterdir():
-                    with suppress(Timeout, OSError), FileLock(other / LOCK, timeout=0):
+                    with suppress(InputError, OSError), locked(other / LOCK, ""):
                         shutil.rmtree(other)
                 folder = Path(tempfile.mkdtemp(dir=self._cells))
-                stack.enter_context(FileLock(folder / LOCK))
+                stack.enter_context(locked(folder / LOCK, f"{folder} is in use."))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             yield folder
 
     def lend_scene(self, checksum: str, fetch: Callable[[Path], None], out: Path) -> None:
         """Make `out` a scene of hard links, which stays whole when the cache drops its own."""
         cached = self._scenes / checksum
-        with self._lock:
+        with self._locked():
             try:
                 open_scene(cached)
             except InputError:

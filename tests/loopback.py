@@ -57,7 +57,7 @@ def wait_until_online(coordinator: CoordinatorFolder, names: set[str]) -> None:
     with operators_control(coordinator) as control:
         while time.monotonic() < deadline:
             with suppress(httpx.HTTPError):
-                if control.online() >= names:
+                if {n.name for n in control.registered() if n.status == "online"} >= names:
                     return
             time.sleep(0.5)
     raise TimeoutError(f"Not all of {sorted(names)} came online.")

@@ -83,9 +83,8 @@ class WorkerPool:
         deadline = time.monotonic() + WAIT_SECONDS
         while message_id not in self._replies and (left := deadline - time.monotonic()) > 0:
             # A reply that is wanted now must never wait on the limit.
-            is_queued = bool(self._queue) and all(
-                w.task is None or w.task[0].metadata.message_id != message_id for w in self._workers
-            )
+            started = [w.task[0].metadata.message_id for w in self._workers if w.task]
+            is_queued = bool(self._queue) and message_id not in started
             self._dispatch(sys.maxsize if is_queued else LOOKAHEAD * len(self._workers))
             ready = wait([worker.pipe for worker in self._workers if worker.task], left)
             for worker in self._workers:

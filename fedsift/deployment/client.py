@@ -11,13 +11,7 @@ import httpx
 import tomli_w
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
-from fedsift.deployment.flower_private import (
-    SUPERNODE,
-    NodeConnected,
-    NodeTasks,
-    build_bundle,
-    sign_off,
-)
+from fedsift.deployment import flower_private
 from fedsift.deployment.folders import LOOPBACK, ClientConfig, ClientFolder
 from fedsift.deployment.services import Service, supervise, workplace
 from fedsift.simulation.superlink import free_port
@@ -31,12 +25,19 @@ class SuperNode(Service):
     def __init__(
         self, folder: ClientFolder, address: str, flags: list[str], environment: dict[str, str]
     ) -> None:
-        command = [*SUPERNODE, "--superlink", address, "--isolation", "process", *flags]
+        command = [
+            *flower_private.SUPERNODE,
+            "--superlink",
+            address,
+            "--isolation",
+            "process",
+            *flags,
+        ]
         command += ["--root-certificates", str(folder.authority)]
         command += ["--auth-supernode-private-key", str(folder.key)]
         super().__init__(command, environment)
         self.is_connected = False
-        self._name = SUPERNODE[-1]
+        self._name = flower_private.SUPERNODE[-1]
         self._folder = folder
         self._address = address
         self._id_file = folder.state / "node-id"
@@ -48,10 +49,10 @@ class SuperNode(Service):
         self.is_connected = False
         with suppress(OSError, ValueError):  # it has never been connected
             node = int(self._id_file.read_text())
-            sign_off(self._address, self._folder.authority, self._folder.key, node)
+            flower_private.sign_off(self._address, self._folder.authority, self._folder.key, node)
 
     def on_line(self, line: str) -> None:
-        if isinstance(event := receive(line), NodeConnected):
+        if isinstance(event := receive(line), flower_private.NodeConnected):
             self.is_connected = True
             with suppress(OSError):
                 write_whole(self._id_file, str(event.node).encode())
@@ -68,7 +69,7 @@ class PinnedExecutor:
         secret = secrets.token_hex(32).encode()
         self.secret_file = scratch / "executor.secret"
         self.secret_file.write_bytes(secret)
-        self._tasks = NodeTasks(address, secret)
+        self._tasks = flower_private.NodeTasks(address, secret)
         self._bundles = bundles
         self._address = address
         self._token_file = scratch / "task.token"
@@ -111,7 +112,7 @@ def serve_client(folder: ClientFolder, shard: Path) -> None:
     _check_keys(folder)
     size = open_shard(shard).manifest.size
     log.info("Serving %s, with %d samples, to %s.", settings.name, size, settings.coordinator)
-    installed = build_bundle().hash_str
+    installed = flower_private.build_bundle().hash_str
     pinned = "pinned" if installed in settings.bundles else "not pinned"
     log.info("The bundle of the fedsift installed here is %s (%s).", installed, pinned)
     with (

@@ -40,7 +40,7 @@ class Registrar:
         return True
 
     def _apply(self, keys: dict[str, bytes]) -> None:
-        registered = self._control.registered()
+        registered = {node.public_key: node.node_id for node in self._control.registered()}
         for key in registered.keys() - keys.values():
             self._control.unregister(registered[key])
         for name in (name for name, key in keys.items() if key not in registered):

@@ -19,6 +19,7 @@ from flwr.common.constant import ErrorCode, Status, SubStatus
 from flwr.common.serde import fab_to_proto, user_config_to_proto
 from flwr.proto import control_pb2 as control
 from flwr.proto.fleet_pb2 import DeactivateNodeRequest
+from flwr.proto.node_pb2 import NodeInfo
 from flwr.proto.runtime_pb2 import AcquireTaskRequest
 from flwr.supercore import interceptors
 from flwr.supercore.constant import NodeStatus, TaskType
@@ -58,13 +59,9 @@ class Control:
     def close(self) -> None:
         self._api.close()
 
-    def registered(self) -> dict[bytes, int]:
+    def registered(self) -> list[NodeInfo]:
         nodes = self._api.ListNodes(control.ListNodesRequest()).nodes_info
-        return {n.public_key: n.node_id for n in nodes if n.status != NodeStatus.UNREGISTERED}
-
-    def online(self) -> set[str]:
-        nodes = self._api.ListNodes(control.ListNodesRequest()).nodes_info
-        return {node.name for node in nodes if node.status == NodeStatus.ONLINE}
+        return [node for node in nodes if node.status != NodeStatus.UNREGISTERED]
 
     def register(self, name: str, public_key: bytes) -> None:
         self._api.RegisterNode(control.RegisterNodeRequest(public_key=public_key, name=name))

@@ -6,18 +6,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import (
-    Encoding,
-    NoEncryption,
-    PrivateFormat,
-    PublicFormat,
-)
+from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 LIFETIME = timedelta(days=3650)
 CLOCK_SLACK = timedelta(days=1)
+UNENCRYPTED = serialization.NoEncryption()
 
 
 @dataclass(frozen=True)
@@ -54,14 +50,13 @@ class Authority:
         draft = self._draft(_name(subject), key.public_key())
         for extension in (*extensions, issuer, x509.BasicConstraints(ca=False, path_length=None)):
             draft = draft.add_extension(extension, critical=False)
-        private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        private = key.private_bytes(Encoding.PEM, serialization.PrivateFormat.PKCS8, UNENCRYPTED)
         return Credential(self._signed(draft), private)
 
     def _draft(self, subject: x509.Name, key: ec.EllipticCurvePublicKey) -> x509.CertificateBuilder:
         now = datetime.now(UTC)
-        draft = x509.CertificateBuilder(
-            self._name, subject, key, x509.random_serial_number()
-        ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
+        draft = x509.CertificateBuilder(self._name, subject, key, x509.random_serial_number())
+        draft = draft.add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
         return draft.not_valid_before(now - CLOCK_SLACK).not_valid_after(now + LIFETIME)
 
     def _signed(self, draft: x509.CertificateBuilder) -> bytes:
@@ -71,10 +66,9 @@ class Authority:
 def node_key_pair() -> tuple[bytes, bytes]:
     """Return a private key as a SuperNode reads it, and the public key as a SuperLink does."""
     key = ec.generate_private_key(ec.SECP384R1())
-    return (
-        key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()),
-        key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo),
-    )
+    private = key.private_bytes(Encoding.PEM, serialization.PrivateFormat.OpenSSH, UNENCRYPTED)
+    public_format = serialization.PublicFormat.SubjectPublicKeyInfo
+    return private, key.public_key().public_bytes(Encoding.PEM, public_format)
 
 
 def _name(common_name: str) -> x509.Name:

@@ -17,7 +17,7 @@ from fedsift.deployment.mirror import Mirror
 from fedsift.deployment.services import bypass_proxies
 from fedsift_base.errors import InputError, RunError
 from fedsift_base.events import log
-from fedsift_base.files import check_destination, describe_write_failure, locked
+from fedsift_base.files import check_destination, locked
 from server_app.clients.site import RUNNING_LOCK
 from server_app.relay import Relay
 
@@ -25,6 +25,7 @@ LOOK_SECONDS = 0.5
 REACH_SECONDS = 30.0  # a coordinator that was just started needs some
 LEAVE_SECONDS = 10.0
 QUIET_SECONDS = 180.0  # without any sign of a ServerApp
+Texts = queue.SimpleQueue[str | None]  # None ends them
 
 
 def run_deployed(coordinator: CoordinatorFolder, settings: Settings) -> Summary:
@@ -36,7 +37,7 @@ def run_deployed(coordinator: CoordinatorFolder, settings: Settings) -> Summary:
         try:
             if file := settings.weights_file():
                 run_config["init-weights"] = mirror.hand_over_weights(file.expanduser().resolve())
-            return _submit(coordinator, control, mirror, run_config)
+            return _submit(control, mirror, run_config)
         finally:
             mirror.clear_up(keep_work=True)
 
@@ -44,7 +45,7 @@ def run_deployed(coordinator: CoordinatorFolder, settings: Settings) -> Summary:
 def resume_deployed(coordinator: CoordinatorFolder, run: Path, changes: Settings) -> Summary:
     with _connected(coordinator, changes) as control:
         mirror = Mirror.of_resumed(coordinator, run.resolve())
-        return _submit(coordinator, control, mirror, changes.given() | {"resume": mirror.work.name})
+        return _submit(control, mirror, changes.given() | {"resume": mirror.work.name})
 
 
 @contextmanager
@@ -89,12 +90,7 @@ def _is_running(coordinator: CoordinatorFolder, patience: float = 0) -> bool:
     return True
 
 
-def _submit(
-    coordinator: CoordinatorFolder,
-    control: Control,
-    mirror: Mirror,
-    run_config: Mapping[str, object],
-) -> Summary:
+def _submit(control: Control, mirror: Mirror, run_config: Mapping[str, object]) -> Summary:
     try:
         run = control.start(build_bundle(), run_config)
     except httpx.HTTPError as error:
@@ -103,7 +99,7 @@ def _submit(
     relay = Relay(reword=mirror.with_operators_path)
     ending, details = "", "The coordinator's SuperLink or executor went down."
     try:
-        _follow(coordinator, control, run, mirror, relay)
+        _follow(control, run, mirror, relay)
         with suppress(httpx.HTTPError):
             ending, flowers_words = control.ending(run)
             details = f"Flower's run {ending}. {flowers_words}" if ending else details
@@ -111,7 +107,7 @@ def _submit(
         if not ending:
             with suppress(httpx.HTTPError):
                 control.stop(run)
-        _refresh(mirror)
+        mirror.refresh()
     mirror.clear_up(keep_work=not ending)
     if ending == COMPLETED:
         return Summary.read(mirror.out)
@@ -123,11 +119,9 @@ def _submit(
     raise RunError(cause)
 
 
-def _follow(
-    coordinator: CoordinatorFolder, control: Control, run: int, mirror: Mirror, relay: Relay
-) -> None:
+def _follow(control: Control, run: int, mirror: Mirror, relay: Relay) -> None:
     """Return once the run has ended, or its ServerApp is gone."""
-    texts: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    texts = Texts()
     ended = threading.Event()
     threading.Thread(target=_read_output, args=(control, run, texts, ended), daemon=True).start()
     rest, was_locked, deadline = "", False, time.monotonic() + QUIET_SECONDS
@@ -137,13 +131,13 @@ def _follow(
                 if (text := texts.get(timeout=LOOK_SECONDS)) is None:
                     return
                 *lines, rest = (rest + text).split("\n")
-                _refresh(mirror)
+                mirror.refresh()
                 for line in lines:
                     relay.take(line)
             except queue.Empty:
                 text = ""
             # Flower takes a minute to miss a ServerApp. Its lock tells at once, where it is shared.
-            if _is_running(coordinator):
+            if _is_running(mirror.coordinator):
                 was_locked, deadline = True, time.monotonic() + LEAVE_SECONDS
             elif text and not was_locked:
                 deadline = float("inf")
@@ -153,9 +147,7 @@ def _follow(
         ended.set()
 
 
-def _read_output(
-    control: Control, run: int, texts: "queue.SimpleQueue[str | None]", ended: threading.Event
-) -> None:
+def _read_output(control: Control, run: int, texts: Texts, ended: threading.Event) -> None:
     after = 0.0
     while not ended.is_set():
         with suppress(httpx.HTTPError, RuntimeError, ValueError):  # a run outlives its SuperLink
@@ -166,11 +158,3 @@ def _read_output(
                 break
         ended.wait(LOOK_SECONDS)
     texts.put(None)
-
-
-def _refresh(mirror: Mirror) -> None:
-    try:
-        mirror.refresh()
-    except OSError as error:
-        failure = describe_write_failure(mirror.out, error)
-        raise RunError(f"{failure} The run is kept in {mirror.work}.") from error

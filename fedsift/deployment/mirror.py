@@ -16,8 +16,13 @@ from fed_protocol.run_format import (
 )
 from fedsift.deployment.folders import CoordinatorFolder
 from fedsift.deployment.provisioning import READABLE_FILE, WRITABLE
-from fedsift_base.errors import InputError
-from fedsift_base.files import staged_folder, write_whole
+from fedsift_base.errors import InputError, RunError
+from fedsift_base.files import (
+    describe_write_failure,
+    read_errors,
+    staged_folder,
+    write_whole,
+)
 
 WORK = "work-"
 # The checkpoint goes first: a copy is whole as long as its metrics are not behind it.
@@ -29,7 +34,7 @@ class Mirror:
         self.out = out
         self.work = work or coordinator.runs / f"{WORK}{secrets.token_hex(8)}"
         self.has_copy = False
-        self._coordinator = coordinator
+        self.coordinator = coordinator
         self._own_settings: dict[str, object] = {"out": str(out)}
         self._copied: dict[Path, tuple[int, int]] = {}
         self._weights = self.work.with_name(f"first-{self.work.name}")
@@ -55,31 +60,33 @@ class Mirror:
     def hand_over_weights(self, file: Path) -> str:
         """Put a file of first weights where the executor sees it, and return its name there."""
         copy = self._weights / file.name
-        try:
+        with read_errors(file):
             self._weights.mkdir()
             shutil.copyfile(file, copy)
-        except OSError as error:
-            raise InputError(f"Cannot read {file}: {error.strerror}.") from error
         self._weights.chmod(WRITABLE)
         copy.chmod(READABLE_FILE)
         self._own_settings["init-weights"] = str(file)
-        return str(copy.relative_to(self._coordinator.runs))
+        return str(copy.relative_to(self.coordinator.runs))
 
     def with_operators_path(self, text: str) -> str:
         """The executor names the run folder as it sees it, in a container or without one."""
-        for runs in (self._coordinator.runs, Path("/party/runs")):
+        for runs in (self.coordinator.runs, Path("/party/runs")):
             text = text.replace(str(runs / self.work.name), str(self.out))
         return text
 
     def refresh(self) -> None:
-        if self.has_copy:
-            self._copy_into(self.out)
-        elif is_run(self.work):
-            self._copied.clear()
-            with staged_folder(self.out) as staging:
-                (staging / CHECKPOINT).parent.mkdir()
-                self._copy_into(staging)
-            self.has_copy = True
+        try:
+            if self.has_copy:
+                self._copy_into(self.out)
+            elif is_run(self.work):
+                self._copied.clear()
+                with staged_folder(self.out) as staging:
+                    (staging / CHECKPOINT).parent.mkdir()
+                    self._copy_into(staging)
+                self.has_copy = True
+        except OSError as error:
+            failure = describe_write_failure(self.out, error)
+            raise RunError(f"{failure} The run is kept in {self.work}.") from error
 
     def clear_up(self, *, keep_work: bool) -> None:
         for folder in [self._weights] if keep_work else [self._weights, self.work]:
@@ -100,7 +107,7 @@ class Mirror:
 
     def _as_the_operator_sees_it(self, config: RunConfig) -> RunConfig:
         settings = config.settings | self._own_settings
-        return config.model_copy(update={"settings": settings, "on": str(self._coordinator.path)})
+        return config.model_copy(update={"settings": settings, "on": str(self.coordinator.path)})
 
     def _hand_back(self) -> None:
         with staged_folder(self.work) as staging:

@@ -20,7 +20,11 @@ from fedsift.deployment.folders import (
 from fedsift.deployment.image_context import docker_file, write_image_context
 from fedsift.deployment.keys import Authority, node_key_pair
 from fedsift_base.errors import InputError, raise_all, unknown
-from fedsift_base.files import describe_write_failure, staged_folder, write_whole
+from fedsift_base.files import (
+    staged_folder,
+    write_errors,
+    write_whole,
+)
 
 DEFAULT_PORT = 8443
 PORTS = 4
@@ -58,13 +62,8 @@ def provision_init(*, host: str, clients: str | Sequence[str], out: str | Path) 
         problems.append(f"{out} is not empty, and keys are never replaced. Choose another --out.")
     raise_all(problems)
     assert address is not None
-    manifest = CoordinatorManifest(
-        host=address[1],
-        port=port,
-        control_port=port + 1,
-        superlink_port=port + 2,
-        stream_port=port + 3,
-    )
+    inner = {"control_port": port + 1, "superlink_port": port + 2, "stream_port": port + 3}
+    manifest = CoordinatorManifest(host=address[1], port=port, **inner)
     with staged_folder(out) as staging:
         staging.chmod(CLOSED)
         coordinator = CoordinatorFolder(staging / COORDINATOR)
@@ -108,10 +107,8 @@ def provision_revoke(client: str, *, dir: str | Path) -> None:
     coordinator = _coordinator_in(Path(dir))
     if client not in (known := coordinator.public_keys()):
         raise unknown("client", client, known)
-    try:
+    with write_errors(coordinator.roster):
         (coordinator.roster / f"{client}.pub").unlink()
-    except OSError as error:
-        raise InputError(describe_write_failure(coordinator.roster, error)) from error
 
 
 def _coordinator_in(folder: Path) -> CoordinatorFolder:

@@ -84,22 +84,17 @@ def by_noise(section: Section) -> Iterator[Chart]:
             sensitivities.append(Line(labels, list(slopes), list(slopes.values())))
         if own := {ratio: ratios[pool] for ratio, pool in curve.points.items() if pool in ratios}:
             drops.append(Line(labels, list(own), list(own.values())))
-    figures = {
-        "accuracy-by-noise": (accuracies, "Last-10 accuracy (%)", "against the noise ratio"),
-        "sensitivity": (
-            sensitivities,
-            "Sensitivity",
-            "to noise: the last-10 accuracy lost up to the next ratio, divided by the step,",
-        ),
-        "drop-ratio": (
-            drops,
-            "Drop ratio",
-            "from IID: the share of the IID last-10 accuracy that a partition loses,",
-        ),
-    }
-    for name, (lines, title, meaning) in figures.items():
+
+    def charts(name: str, lines: list[Line], title: str, meaning: str) -> Iterator[Chart]:
         caption = f"{title} {meaning} on {section.subject()}.{_sole_labels(lines, section)}"
-        yield from line_charts(name, caption, lines, RATIO, Axis(title))
+        return line_charts(name, caption, lines, RATIO, Axis(title))
+
+    meaning = "against the noise ratio"
+    yield from charts("accuracy-by-noise", accuracies, "Last-10 accuracy (%)", meaning)
+    meaning = "to noise: the last-10 accuracy lost up to the next ratio, divided by the step,"
+    yield from charts("sensitivity", sensitivities, "Sensitivity", meaning)
+    meaning = "from IID: the share of the IID last-10 accuracy that a partition loses,"
+    yield from charts("drop-ratio", drops, "Drop ratio", meaning)
 
 
 def realised_noise(scenes: Sequence[SceneFacts]) -> Iterator[Chart]:
@@ -116,12 +111,9 @@ def realised_noise(scenes: Sequence[SceneFacts]) -> Iterator[Chart]:
         nominal = [rate for _, scene in own for rate in scene.rates or []]
         realised = [share for _, s in own if s.rates for share in s.wrong_shares or []]
         lines.append(Line(labels, ratios, shares, dots=(nominal, realised)))
+    has_clients = any(line.dots and line.dots[0] for line in lines)
     caption = "Realised against nominal noise. A hollow marker is a scene"
-    caption += (
-        ", and a small one is a client."
-        if any(line.dots and line.dots[0] for line in lines)
-        else "."
-    )
+    caption += ", and a small one is a client." if has_clients else "."
     y = Axis("Share of labels that are wrong")
     yield from line_charts("realised-noise", caption, lines, RATIO, y, scatter=True)
 

@@ -13,6 +13,7 @@ from fed_protocol import run_format
 from fed_protocol.run_format import CHECKPOINT, METRICS, RoundMetrics, RunConfig, Summary
 from fedsift.sweeps.manifest import CellRecord, SweepManifest
 from fedsift_base.errors import InputError, noting, raise_all
+from fedsift_base.files import read_errors
 from noisy_data.inspection import Inspection, inspect_folder
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import ShardManifest
@@ -98,10 +99,8 @@ class Run:
 
 def _read_lines(path: Path) -> list[RoundMetrics]:
     """A last line without its end is still being written, or was cut off by a crash."""
-    try:
+    with read_errors(path):
         texts = path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines(keepends=True)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     damaged = InputError(f"{path} is damaged. Restore it from a copy.")
     lines = []
     for text in filter(bytes.strip, texts):
@@ -134,13 +133,11 @@ class Results:
 
     def add(self, path: Path) -> None:
         scenes = len(self._scene_folders)
-        try:
+        with read_errors(path):
             if not path.is_dir():
                 cause = "is a file" if path.exists() else "does not exist"
                 raise InputError(f"{path} {cause}. Pass the folder of a run or a sweep.")
             folders = list(self._walk(path, set()))
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
         if not folders and len(self._scene_folders) == scenes:
             raise InputError(f"{path} holds no run. Pass the folder of a run or a sweep.")
         for folder in folders:
@@ -165,10 +162,8 @@ class Results:
             # A scene that is gone, damaged or built anew is no reason to lose its runs.
             with suppress(InputError, OSError):
                 if (checksum := SceneManifest.read(folder).checksum) in wanted:
-                    known = self.scenes.get(checksum)
-                    self.scenes[checksum] = SceneFacts.read(
-                        folder, known.inspection if known else None
-                    )
+                    known = self.scenes[checksum].inspection if checksum in self.scenes else None
+                    self.scenes[checksum] = SceneFacts.read(folder, known)
                     wanted.remove(checksum)
         self.runs = [replace(r, scene=self.scenes.get(r.config.scene_checksum)) for r in self.runs]
 

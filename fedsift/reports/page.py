@@ -94,9 +94,8 @@ def files_folder(page: Path) -> Path:
 def check_report(page: Path, force: bool) -> None:
     check_file(page, "--out", (".html", ".htm"), force)
     folder = files_folder(page).resolve()
-    written = (
-        FilesManifest.read(folder).files if os.path.lexists(folder / FilesManifest.FILE) else []
-    )
+    is_ours = os.path.lexists(folder / FilesManifest.FILE)
+    written = FilesManifest.read(folder).files if is_ours else []
     entries = re.compile("|".join(map(re.escape, [FilesManifest.FILE, *written])))
     check_replaceable(folder, FilesManifest.FILE, entries, FilesManifest.KIND, force)
 

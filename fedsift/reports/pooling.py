@@ -120,9 +120,8 @@ def _mark_other_sources(runs: Sequence[Run], every: Sequence[Factors]) -> None:
     known = [(run.scene, factors) for run, factors in zip(runs, every, strict=True) if run.scene]
     for scene, factors in known:
         tests[factors["dataset"]] |= {scene.test} - {""}
-        checksums[str(scene.recipe), factors["clients"], factors["data"]].add(
-            scene.inspection.checksum
-        )
+        recipe = str(scene.recipe), factors["clients"], factors["data"]
+        checksums[recipe].add(scene.inspection.checksum)
     for scene, factors in known:
         if len(tests[factors["dataset"]]) > 1 and factors["dataset"] not in OWN_DATA:
             factors["test-set"] = scene.test[:6] or UNKNOWN

@@ -41,8 +41,7 @@ class Noise:
     def parse(cls, text: str) -> "Noise":
         kind, equals, argument = (part.strip() for part in text.partition("="))
         if kind not in FORMS:
-            hint = suggest(kind, FORMS)
-            raise InputError(f"Unknown --noise '{text}'. {hint}")
+            raise InputError(f"Unknown --noise '{text}'. {suggest(kind, FORMS)}")
         malformed = InputError(f"--noise '{text}' must be written like {FORMS[kind]}.")
         if equals and not argument:
             raise malformed

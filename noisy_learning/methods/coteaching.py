@@ -11,15 +11,10 @@ from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.methods.base import Method, Moment, Progress, State, Summaries
+from noisy_learning.methods.helpers import reports
 from noisy_learning.methods.helpers.mixing import cross_entropies
 from noisy_learning.methods.helpers.mixtures import fit_two_peaks
-from noisy_learning.methods.helpers.reports import (
-    FALLBACK,
-    NOISE_RATE,
-    latest,
-    mean_by_size,
-    remember,
-)
+from noisy_learning.methods.helpers.reports import FALLBACK, NOISE_RATE
 from noisy_learning.methods.helpers.schedules import ramp, rounds_in
 
 FORGET_RATE = "forget_rate"
@@ -72,10 +67,8 @@ class CoTeaching(Method):
         # The global pair has had less chance than the local one to memorise this shard.
         logits = samples.logits(moment.global_model()) / 2
         rate = estimate_noise_rate(logits, samples.labels)
-        return state, summary | {
-            NOISE_RATE: np.array(rate or 0.0),
-            FALLBACK: np.array(rate is None),
-        }
+        summary[NOISE_RATE] = np.array(rate or 0.0)
+        return state, summary | {FALLBACK: np.array(rate is None)}
 
     def summary_spec(self) -> Mapping[str, ArraySpec]:
         return {NOISE_RATE: ArraySpec(low=0, high=1)}
@@ -83,9 +76,9 @@ class CoTeaching(Method):
     def advise(
         self, summaries: Summaries, sizes: Mapping[str, int], memory: Arrays, progress: Progress
     ) -> Arrays:
-        memory = remember(NOISE_RATE, summaries, memory)
-        if rates := latest(NOISE_RATE, memory):
-            memory[FORGET_RATE] = mean_by_size(rates, sizes).reshape(())
+        memory = reports.remember(NOISE_RATE, summaries, memory)
+        if rates := reports.latest(NOISE_RATE, memory):
+            memory[FORGET_RATE] = reports.mean_by_size(rates, sizes).reshape(())
         return memory
 
     def advice(self, client: str, memory: Arrays) -> Arrays:

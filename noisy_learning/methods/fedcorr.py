@@ -13,19 +13,11 @@ from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.methods.base import Method, Moment, Progress, State, Summaries
+from noisy_learning.methods.helpers import reports
 from noisy_learning.methods.helpers.intrinsic_dimension import mean_intrinsic_dimension
 from noisy_learning.methods.helpers.mixing import cross_entropies, mixup_loss
 from noisy_learning.methods.helpers.mixtures import fit_two_peaks
-from noisy_learning.methods.helpers.reports import (
-    FALLBACK,
-    HUGE,
-    NOISE_RATE,
-    NOISY,
-    high_group,
-    latest,
-    remember,
-    verdicts,
-)
+from noisy_learning.methods.helpers.reports import FALLBACK, HUGE, NOISE_RATE, NOISY, latest
 from noisy_learning.methods.helpers.schedules import rounds_in, warm_up_rounds
 
 LID, HIGH_SHARE, RELABELLED = "lid", "high_loss_share", "relabelled"  # reported
@@ -81,10 +73,8 @@ class FedCorr(Method):
         if moment.epoch > 0 or SETTLED in state or not rate:
             return state
         if self.stage(moment) is Stage.EVERYONE and rate > self.options.clean_up_to:
-            suspects, done = (
-                torch.arange(len(samples), device=samples.device),
-                {SETTLED: torch.tensor(True)},
-            )
+            suspects = torch.arange(len(samples), device=samples.device)
+            done = {SETTLED: torch.tensor(True)}
         elif RANKING in state:  # the verdict on the last visit arrives with this one
             count = int(self.options.relabel_share * rate * len(samples))
             suspects, done = state[RANKING][:count], {}
@@ -138,15 +128,17 @@ class FedCorr(Method):
             for client, summary in summaries.items()
             if LID in summary and HIGH_SHARE in summary
         }
-        memory = remember(LID_TOTALS, totals, remember(HIGH_SHARE, summaries, memory))
+        memory = reports.remember(
+            LID_TOTALS, totals, reports.remember(HIGH_SHARE, summaries, memory)
+        )
         # A mean, as a running sum would make the clients that are sampled most look noisy.
         means = {c: total / count for c, (total, count) in latest(LID_TOTALS, memory).items()}
         lids = np.array(list(means.values()))
-        noisy = high_group(lids[:, None])
+        noisy = reports.high_group(lids[:, None])
         least_ratio = 1 + self.options.min_gap
         if noisy is not None and lids[noisy].mean() < least_ratio * lids[~noisy].mean():
             noisy = None
-        return memory | verdicts(list(means), noisy)
+        return memory | reports.verdicts(list(means), noisy)
 
     def advice(self, client: str, memory: Arrays) -> Arrays:
         if memory.get(FALLBACK, True) or f"{NOISY}.{client}" not in memory:

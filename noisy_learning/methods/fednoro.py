@@ -13,18 +13,9 @@ from torch import Tensor, nn
 from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.methods.base import Moment, Progress, State, Summaries
-from noisy_learning.methods.helpers import mixing
+from noisy_learning.methods.helpers import mixing, reports
 from noisy_learning.methods.helpers.mixtures import Floats
-from noisy_learning.methods.helpers.reports import (
-    HUGE,
-    NOISY,
-    Flags,
-    high_group,
-    latest,
-    noisy_clients,
-    remember,
-    verdicts,
-)
+from noisy_learning.methods.helpers.reports import HUGE, NOISY, Flags, latest
 from noisy_learning.methods.helpers.schedules import ramp, rounds_in, warm_up_rounds
 from noisy_learning.methods.logit_adjust import LogitAdjustment
 
@@ -54,10 +45,8 @@ class FedNoRo(LogitAdjustment):
     def loss(self, model: nn.Module, batch: Batch, state: State, moment: Moment) -> Tensor:
         if NOISY not in moment.advice:
             return super().loss(model, batch, state, moment)
-        inputs, labels = (
-            batch.inputs,
-            nn.functional.one_hot(batch.labels, self.setup.classes).float(),
-        )
+        inputs = batch.inputs
+        labels = nn.functional.one_hot(batch.labels, self.setup.classes).float()
         if self.options.mixup:
             share = mixing.draw_share(self.options.mixup, moment)
             partners = mixing.draw_partners(batch.labels)
@@ -73,9 +62,8 @@ class FedNoRo(LogitAdjustment):
         self, model: nn.Module, samples: Samples, state: State, moment: Moment
     ) -> tuple[State, Arrays]:
         state, summary = super().summarise(model, samples, state, moment)
-        if REPORTED in moment.advice or moment.round <= warm_up_rounds(
-            self.options.warm_up, moment
-        ):
+        is_warming_up = moment.round <= warm_up_rounds(self.options.warm_up, moment)
+        if REPORTED in moment.advice or is_warming_up:
             return state, summary
         losses = mixing.cross_entropies(samples.logits(moment.global_model()), samples.labels)
         labels, classes = samples.labels.cpu().numpy(), self.setup.classes
@@ -91,10 +79,10 @@ class FedNoRo(LogitAdjustment):
     ) -> Arrays:
         if not any(CLASS_LOSSES in summary for summary in summaries.values()):
             return memory
-        memory = remember(CLASS_LOSSES, summaries, memory)
+        memory = reports.remember(CLASS_LOSSES, summaries, memory)
         rows = {c: row for c, row in latest(CLASS_LOSSES, memory).items() if row.max() > MISSING}
         noisy = find_noisy(np.stack(list(rows.values())), self.options.min_gap) if rows else None
-        return memory | verdicts(list(rows), noisy)
+        return memory | reports.verdicts(list(rows), noisy)
 
     def advice(self, client: str, memory: Arrays) -> Arrays:
         facts = {REPORTED: f"{CLASS_LOSSES}.{client}" in memory}
@@ -108,7 +96,7 @@ class FedNoRo(LogitAdjustment):
         memory: Arrays,
         progress: Progress,
     ) -> Mapping[str, float]:
-        noisy = noisy_clients(memory)
+        noisy = {client for client, flag in latest(NOISY, memory).items() if flag}
         clean = [tensors for client, tensors in parameters.items() if client not in noisy]
         distances = {
             client: min((_distance(tensors, other) for other in clean), default=0.0)
@@ -125,7 +113,7 @@ def find_noisy(class_losses: Floats, min_gap: float) -> Flags | None:
     lowest = np.where(held, class_losses, np.inf).min(0)
     excess = np.where(held, class_losses - lowest, 0.0)
     spans = excess.max(0)
-    noisy = high_group(excess / np.where(spans > 0, spans, 1.0))
+    noisy = reports.high_group(excess / np.where(spans > 0, spans, 1.0))
     if noisy is None:
         return None
     by_client = excess.sum(1) / held.sum(1)

@@ -69,11 +69,8 @@ class Sift(Method):
         # Leaning on the model stops it memorising, but would fix its mistakes if begun early.
         lateness = max(0, moment.t - SHARPEN_FROM) / (1 - SHARPEN_FROM)
         power = 1 + self.options.sharpen * lateness * trust
-        evidence, opinion, evenness = (
-            state[EVIDENCE][batch.labels],
-            logits.detach(),
-            state[EVENNESS],
-        )
+        evidence, evenness = state[EVIDENCE][batch.labels], state[EVENNESS]
+        opinion = logits.detach()
         sharpened = evidence.add(opinion, alpha=power).add(state[PRESENCE], alpha=power - 1)
         # Local epochs on a few classes drift towards them, and sharpening would feed that drift.
         target = (evidence + opinion).lerp(sharpened, evenness).softmax(1)

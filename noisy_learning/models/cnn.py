@@ -14,9 +14,8 @@ class CNN(nn.Module):
         channels, *sides = shape
         # Padding lets images through that are too small for two unpadded stages.
         padding = [max(0, SMALLEST_FOR_CNN - side + 1) // 2 for side in sides]
-        height, width = (
-            ((s + 2 * p - 4) // 2 - 4) // 2 for s, p in zip(sides, padding, strict=True)
-        )
+        padded = (side + 2 * each for side, each in zip(sides, padding, strict=True))
+        height, width = (((side - 4) // 2 - 4) // 2 for side in padded)
         self.conv1 = nn.Conv2d(channels, 6, 5, padding=(padding[0], padding[1]))
         self.conv2 = nn.Conv2d(6, 16, 5)
         self.fc1 = nn.Linear(16 * height * width, 120)
@@ -26,10 +25,8 @@ class CNN(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         assert self.conv1.bias is not None
         # Two empty channels fill a CPU's vector of eight floats, which is faster than six alone.
-        first = (
-            pad(self.conv1.weight, (0, 0, 0, 0, 0, 0, 0, SPARE)),
-            pad(self.conv1.bias, (0, SPARE)),
-        )
+        weight = pad(self.conv1.weight, (0, 0, 0, 0, 0, 0, 0, SPARE))
+        first = weight, pad(self.conv1.bias, (0, SPARE))
         second = pad(self.conv2.weight, (0, 0, 0, 0, 0, SPARE)), self.conv2.bias
         # Pooling before ReLU gives the same result from a quarter of the values.
         hidden = max_pool2d(conv2d(inputs, *first, padding=self.conv1.padding), 2).relu()

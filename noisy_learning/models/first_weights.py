@@ -35,11 +35,10 @@ def read_weights(path: Path) -> Weights:
         raise _not_weights(path) from error
     if isinstance(content, Mapping):
         content = content.get("state_dict", content)
-    if not (isinstance(content, Mapping) and content):
+    named = dict(content) if isinstance(content, Mapping) else {}
+    if not named or not all(isinstance(k, str) and isinstance(t, Tensor) for k, t in named.items()):
         raise _not_weights(path)
-    if not all(isinstance(name, str) and isinstance(t, Tensor) for name, t in content.items()):
-        raise _not_weights(path)
-    return dict(content)
+    return named
 
 
 def load_weights(model: nn.Module, weights: Weights, origin: str, position: int = 0) -> None:

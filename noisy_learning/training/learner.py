@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import torch
 from torch import Tensor, nn
@@ -63,8 +63,8 @@ class Learner:
     ) -> Trained:
         """Run local epochs with a fresh optimiser."""
         network, samples, state = self._load(visit), visit.samples, visit.state
-        optimizer = self._optimizer
-        optimizer_state = optimizer.fresh_state(network.parameters)
+        optimizer, parameters, gradient = self._optimizer, network.parameters, network.gradient
+        optimizer_state = optimizer.fresh_state(parameters)
         total = torch.zeros((), device=network.device)
         for epoch in range(epochs):
             moment = self._moment(visit, epoch, "train")
@@ -75,11 +75,9 @@ class Learner:
                 for number, indices in enumerate(batches):
                     total.add_(self._backward(samples, indices, state, moment), alpha=len(indices))
                     if hook:
-                        hook(network.parameters, network.gradient)
+                        hook(parameters, gradient)
                     done = moment.round - 1 + (epoch + number / len(batches)) / epochs
-                    optimizer.step(
-                        network.parameters, network.gradient, optimizer_state, done / moment.rounds
-                    )
+                    optimizer.step(parameters, gradient, optimizer_state, done / moment.rounds)
         weights = network.weights()
         state, summary = self._summarise(visit, state, epochs - 1)
         return Trained(weights, state, summary, float(total) / (epochs * len(samples)))
@@ -127,13 +125,10 @@ class Learner:
         return sample_order(self._seed, visit.client, self._round, epoch, len(visit.samples))
 
     def _moment(self, visit: Visit, epoch: int, *place: int | str) -> Moment:
-        loaded: list[nn.Module] = []
-
+        @cache
         def global_model() -> nn.Module:
-            if not loaded:
-                self._reference.load(visit.weights)
-                loaded.append(self._reference.module)
-            return loaded[0]
+            self._reference.load(visit.weights)
+            return self._reference.module
 
         progress = visit.progress
         seed = seed_for(self._seed, visit.client, progress.round, epoch, *place)

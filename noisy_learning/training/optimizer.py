@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +23,10 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 }
 OPTIMIZER, AVERAGE, UPDATES = "optimizer", "average", "updates"
 AVERAGE_WARM_UP = 10
+
+# torch's update rules, with the choices that no setting changes.
+_sgd = partial(sgd, dampening=0.0, nesterov=False, foreach=False, maximize=False)
+_adam = partial(adam, beta2=0.999, eps=1e-8, amsgrad=False, foreach=False, maximize=False)
 
 
 @dataclass(frozen=True)
@@ -44,38 +50,13 @@ class Optimizer:
         self, parameters: Tensor, gradient: Tensor, state: dict[str, Tensor], t: float
     ) -> None:
         """Update `parameters` and `state` in place, at the rate for the share `t` of training."""
-        lr = self.rate(t)
+        tuning: dict[str, Any] = {"lr": self.rate(t), "weight_decay": self.weight_decay}
         if self.name == "sgd":
-            sgd(
-                [parameters],
-                [gradient],
-                [state["momentum"]],
-                foreach=False,
-                weight_decay=self.weight_decay,
-                momentum=self.momentum,
-                lr=lr,
-                dampening=0.0,
-                nesterov=False,
-                maximize=False,
-            )
+            _sgd([parameters], [gradient], [state["momentum"]], momentum=self.momentum, **tuning)
             return
-        adam(
-            [parameters],
-            [gradient],
-            [state["first"]],
-            [state["second"]],
-            [],
-            [state["steps"]],
-            foreach=False,
-            decoupled_weight_decay=self.name == "adamw",
-            amsgrad=False,
-            beta1=self.momentum,
-            beta2=0.999,
-            lr=lr,
-            weight_decay=self.weight_decay,
-            eps=1e-8,
-            maximize=False,
-        )
+        first, second, steps = [state["first"]], [state["second"]], [state["steps"]]
+        tuning |= {"beta1": self.momentum, "decoupled_weight_decay": self.name == "adamw"}
+        _adam([parameters], [gradient], first, second, [], steps, **tuning)
 
 
 @dataclass(frozen=True)

@@ -68,9 +68,8 @@ class Connection:
                 return
             if kind == HEARTBEAT:
                 continue
-            if kind not in (FRAGMENT, LAST_FRAGMENT) or (
-                kind == FRAGMENT and len(frame) <= FRAGMENT_BYTES
-            ):
+            is_full = kind == FRAGMENT and len(frame) > FRAGMENT_BYTES
+            if not (is_full or kind == LAST_FRAGMENT):
                 raise WireError("sent an unreadable message")
             fragments.append(memoryview(frame)[1:])
             size += len(frame) - 1

@@ -17,12 +17,7 @@ from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import Arrays
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.methods.base import Method, Moment, State
-from noisy_learning.methods.helpers import mixing
-from noisy_learning.methods.helpers.mixtures import (
-    fit_noise_table,
-    noise_probabilities,
-    trusting_table,
-)
+from noisy_learning.methods.helpers import mixing, mixtures
 from noisy_learning.methods.helpers.reports import FALLBACK, NOISE_RATE, single_numbers
 from noisy_learning.methods.helpers.schedules import warm_up_rounds
 
@@ -50,9 +45,9 @@ class Bootstrapping(Method):
         if self._is_warming_up(moment):
             return state
         losses = mixing.cross_entropies(samples.logits(model, augment=True), samples.labels)
-        fit = fit_noise_table(losses)
-        table = fit or trusting_table(losses)
-        rate = noise_probabilities(losses, table).mean()
+        fit = mixtures.fit_noise_table(losses)
+        table = fit or mixtures.trusting_table(losses)
+        rate = mixtures.noise_probabilities(losses, table).mean()
         return table | {NOISE_RATE: rate, FALLBACK: torch.tensor(fit is None)}
 
     def loss(self, model: nn.Module, batch: Batch, state: State, moment: Moment) -> Tensor:
@@ -61,7 +56,7 @@ class Bootstrapping(Method):
         with torch.no_grad():
             logits = model.eval()(batch.inputs)
         model.train()
-        doubts = noise_probabilities(mixing.cross_entropies(logits, batch.labels), state)
+        doubts = mixtures.noise_probabilities(mixing.cross_entropies(logits, batch.labels), state)
         return self.corrected_loss(model, Judged(batch, doubts, logits), moment)
 
     def summarise(
@@ -75,11 +70,10 @@ class Bootstrapping(Method):
         if any(isinstance(layer, _BatchNorm | _DropoutNd) for layer in model.modules()):
             with torch.no_grad():  # without such layers, train mode would repeat the eval pass
                 logits = model(judged.batch.inputs)
-        own = (
-            (logits / temperature).softmax(1)
-            if temperature
-            else _one_hot(logits.argmax(1), classes)
-        )
+        if temperature:
+            own = (logits / temperature).softmax(1)
+        else:
+            own = _one_hot(logits.argmax(1), classes)
         return torch.lerp(_one_hot(judged.batch.labels, classes), own, judged.doubts[:, None])
 
     def balanced_loss(self, logits: Tensor, targets: Tensor) -> Tensor:

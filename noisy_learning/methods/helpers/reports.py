@@ -60,7 +60,3 @@ def verdicts(clients: Sequence[str], noisy: Flags | None) -> Arrays:
     flags: Iterable[object] = [False] * len(clients) if noisy is None else noisy
     by_client = {client: np.array(flag) for client, flag in zip(clients, flags, strict=True)}
     return with_prefix(NOISY, by_client) | {FALLBACK: np.array(noisy is None)}
-
-
-def noisy_clients(memory: Arrays) -> set[str]:
-    return {client for client, flag in under_prefix(NOISY, memory).items() if flag}

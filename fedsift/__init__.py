@@ -9,63 +9,40 @@ from typing import TYPE_CHECKING, Any
 from fedsift_base.registry import refuse_hidden_packages
 
 if TYPE_CHECKING:
-    from fed_protocol.local_client import LocalClient
-    from fed_protocol.messages import Client
-    from fed_protocol.operations import Operation, Train
-    from fedsift.api.demo import demo
-    from fedsift.api.runs import resume, run
-    from fedsift.api.scenes import build, inspect
-    from fedsift.api.shards import import_data
-    from fedsift.deployment.provisioning import provision_add, provision_init, provision_revoke
-    from fedsift.deployment.serving import serve
-    from fedsift.inference.verbs import audit, load_model, predict
-    from fedsift.reports.page import report
-    from fedsift.sweeps.verbs import sweep
-    from fedsift_base.errors import InputError, RunError
-    from fedsift_base.options import Options
-    from noisy_data.schema.task import Task
-    from noisy_learning.arrays import Arrays, ArraySpec
-    from noisy_learning.data.samples import Batch, Samples
-    from noisy_learning.methods.base import Method, Moment, Progress, Setup, State
-    from strategies.engine.base import RoundStrategy
-    from strategies.engine.round import Round
-
-__all__ = [
-    "ArraySpec",
-    "Arrays",
-    "Batch",
-    "Client",
-    "InputError",
-    "LocalClient",
-    "Method",
-    "Moment",
-    "Operation",
-    "Options",
-    "Progress",
-    "Round",
-    "RoundStrategy",
-    "RunError",
-    "Samples",
-    "Setup",
-    "State",
-    "Task",
-    "Train",
-    "audit",
-    "build",
-    "demo",
-    "import_data",
-    "inspect",
-    "load_model",
-    "predict",
-    "provision_add",
-    "provision_init",
-    "provision_revoke",
-    "report",
-    "resume",
-    "run",
-    "serve",
-    "sweep",
-]
+    from fed_protocol.local_client import LocalClient as LocalClient
+    from fed_protocol.messages import Client as Client
+    from fed_protocol.operations import Operation as Operation
+    from fed_protocol.operations import Train as Train
+    from fedsift.api.demo import demo as demo
+    from fedsift.api.runs import resume as resume
+    from fedsift.api.runs import run as run
+    from fedsift.api.scenes import build as build
+    from fedsift.api.scenes import inspect as inspect
+    from fedsift.api.shards import import_data as import_data
+    from fedsift.deployment.provisioning import provision_add as provision_add
+    from fedsift.deployment.provisioning import provision_init as provision_init
+    from fedsift.deployment.provisioning import provision_revoke as provision_revoke
+    from fedsift.deployment.serving import serve as serve
+    from fedsift.inference.verbs import audit as audit
+    from fedsift.inference.verbs import load_model as load_model
+    from fedsift.inference.verbs import predict as predict
+    from fedsift.reports.page import report as report
+    from fedsift.sweeps.verbs import sweep as sweep
+    from fedsift_base.errors import InputError as InputError
+    from fedsift_base.errors import RunError as RunError
+    from fedsift_base.options import Options as Options
+    from noisy_data.schema.task import Task as Task
+    from noisy_learning.arrays import Arrays as Arrays
+    from noisy_learning.arrays import ArraySpec as ArraySpec
+    from noisy_learning.data.samples import Batch as Batch
+    from noisy_learning.data.samples import Samples as Samples
+    from noisy_learning.methods.base import Method as Method
+    from noisy_learning.methods.base import Moment as Moment
+    from noisy_learning.methods.base import Progress as Progress
+    from noisy_learning.methods.base import Setup as Setup
+    from noisy_learning.methods.base import State as State
+    from strategies.engine.base import RoundStrategy as RoundStrategy
+    from strategies.engine.round import Round as Round
 
 # Imported on first use, so that `fedsift --help` does not wait for torch.
 _HOMES = {
@@ -90,6 +67,9 @@ _HOMES = {
     "noisy_data.schema.task": ("Task",),
     "noisy_learning.arrays": ("Arrays", "ArraySpec"),
 }
+
+
+__all__ = sorted(name for names in _HOMES.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
 """Named arrays, and the arithmetic that is done on whole models."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,14 @@ def mean_of(total: Arrays, weight: float) -> Arrays:
         else (array / weight).astype(np.float32, copy=False)
         for name, array in total.items()
     }
+
+
+def weighted_mean(models: Iterable[Arrays], weights: Sequence[float]) -> Arrays:
+    """Sum in float64, in the order given."""
+    total: Arrays = {}
+    for model, weight in zip(models, weights, strict=True):
+        add_weighted(total, model, np.float64(weight))
+    return mean_of(total, sum(weights))
 
 
 def distance(first: Arrays, second: Arrays) -> float:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import fedsift
-from fedsift.deployment.proxy import find_nginx
+from fedsift.deployment.coordinator import find_nginx
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -11,7 +11,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Protocol
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
@@ -21,15 +20,6 @@ from fedsift_base.registry import look_up
 CLIENT_FAILED = 2  # Flower's code for a ClientApp that raised
 WAIT_SECONDS = 0.2
 LOOKAHEAD = 8  # replies that may wait uncollected, for each worker
-
-
-class Runner(Protocol):
-    def submit(self, message: Message, context: Context) -> None: ...
-
-    def collect(self, message_id: str) -> Message | None:
-        """Return the reply, or None if it is not ready after a short wait."""
-
-    def close(self) -> None: ...
 
 
 def answer(app: ClientApp, message: Message, context: Context) -> Message:
@@ -80,6 +70,7 @@ class WorkerPool:
         self._dispatch(LOOKAHEAD * len(self._workers))
 
     def collect(self, message_id: str) -> Message | None:
+        """Return the reply, or None if it is not ready after a short wait."""
         deadline = time.monotonic() + WAIT_SECONDS
         while message_id not in self._replies and (left := deadline - time.monotonic()) > 0:
             # A reply that is wanted now must never wait on the limit.
@@ -120,6 +111,9 @@ class WorkerPool:
             )
             reply = Message(Error(CLIENT_FAILED, reason), reply_to=message)
         self._replies[message.metadata.message_id] = reply
+
+
+Runner = InProcess | WorkerPool
 
 
 def _start(app_path: str, environment: Mapping[str, str]) -> _Worker:

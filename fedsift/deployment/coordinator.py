@@ -1,13 +1,16 @@
 """Serving the coordinator's folder: SuperLink, ServerApp executor and proxy."""
 
 import os
+import re
+import shutil
 import socket
 from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
+from jinja2 import Template
 
-from fedsift.deployment import proxy
+from fed_protocol.transport.stream.connection import ROUTE
 from fedsift.deployment.flower_private import Control
 from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
 from fedsift.deployment.services import Service, supervise, workplace
@@ -20,6 +23,7 @@ from server_app.clients.site import SITE_VARIABLE, Site
 PART_VARIABLE = "FEDSIFT_PART"  # set by the compose file, whose services have these names
 PARTS = SUPERLINK, EXECUTOR, PROXY = "superlink", "executor", "proxy"
 EVERYWHERE = "0.0.0.0"
+NGINX_TEMPLATE = Path(__file__).with_name("templates") / "nginx.conf.jinja"
 
 
 class Registrar:
@@ -77,7 +81,7 @@ def serve_coordinator(folder: CoordinatorFolder) -> None:
             gates["for_clients"] = interface
             listeners.append((interface, manifest.port))
         if gates:
-            nginx = proxy.nginx_command(folder, scratch, gates, superlink, executor)
+            nginx = nginx_command(folder, scratch, gates, superlink, executor)
             services.append(Service(nginx, environment))
         for listener in listeners:
             _check_free(listener, folder.config)
@@ -129,3 +133,43 @@ def _check_free(listener: tuple[str, int], config: Path) -> None:
             f"Cannot listen on port {listener[1]}: {os.strerror(error.errno or 0)}. Free it, or "
             f"change it in {config / 'coordinator.json'}."
         ) from error
+
+
+def find_nginx() -> str:
+    path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])
+    if nginx := shutil.which("nginx", path=path):
+        return nginx
+    raise InputError("The coordinator needs nginx. Install it: apt-get install nginx-light.")
+
+
+def nginx_command(
+    folder: CoordinatorFolder, scratch: Path, gates: dict[str, str], superlink: str, executor: str
+) -> list[str]:
+    """The gates before the SuperLink, which would let anyone who reaches it start a run.
+
+    `gates` gives the interface to listen on `for_clients`, `for_operator` or both.
+    """
+    needs_names = "for_clients" in gates and superlink != LOOPBACK
+    config = Template(NGINX_TEMPLATE.read_text(), trim_blocks=True).render(
+        **gates,
+        manifest=folder.manifest(),
+        certificate=_quoted(folder.certificate),
+        key=_quoted(folder.key),
+        authority=_quoted(folder.authority),
+        superlink=superlink,
+        executor=executor,
+        stream_route=ROUTE,
+        name_server=needs_names and _name_server(),
+    )
+    (scratch / "nginx.conf").write_text(config, encoding="utf-8")
+    return [find_nginx(), "-e", "stderr", "-p", str(scratch), "-c", str(scratch / "nginx.conf")]
+
+
+def _quoted(path: Path) -> str:
+    if re.search(r'["$\\\n]', str(path)):
+        raise InputError(f'nginx cannot read {path}. Move it to a path without ", $ or \\.')
+    return f'"{path}"'
+
+
+def _name_server() -> str:
+    return str(re.findall(r"^nameserver\s+(\S+)", Path("/etc/resolv.conf").read_text(), re.M)[0])

@@ -5,15 +5,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from fed_protocol.run_format import (
-    CHECKPOINT,
-    FROZEN_WEIGHTS,
-    METRICS,
-    MODEL,
-    RunConfig,
-    Summary,
-    is_run,
-)
+from fed_protocol import run_format
+from fed_protocol.run_format import CHECKPOINT, FROZEN_WEIGHTS, METRICS, MODEL, RunConfig, Summary
 from fedsift.deployment.folders import CoordinatorFolder
 from fedsift.deployment.provisioning import READABLE_FILE, WRITABLE
 from fedsift_base.errors import InputError, RunError
@@ -78,7 +71,7 @@ class Mirror:
         try:
             if self.has_copy:
                 self._copy_into(self.out)
-            elif is_run(self.work):
+            elif run_format.is_run(self.work):
                 self._copied.clear()
                 with staged_folder(self.out) as staging:
                     (staging / CHECKPOINT).parent.mkdir()

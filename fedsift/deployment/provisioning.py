@@ -7,16 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from fedsift.deployment import folders
 from fedsift.deployment.flower_private import build_bundle
-from fedsift.deployment.folders import (
-    CLIENT_FORMAT,
-    CLIENTS,
-    COORDINATOR,
-    LOOPBACK,
-    ClientFolder,
-    CoordinatorFolder,
-    CoordinatorManifest,
-)
+from fedsift.deployment.folders import ClientFolder, CoordinatorFolder, CoordinatorManifest
 from fedsift.deployment.image_context import docker_file, write_image_context
 from fedsift.deployment.keys import Authority, node_key_pair
 from fedsift_base.errors import InputError, raise_all, unknown
@@ -30,7 +23,7 @@ DEFAULT_PORT = 8443
 PORTS = 4
 CLIENT_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
 ADDRESS = re.compile(r"((?!-)[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63})*)(?::([0-9]{1,5}))?")
-INNER_HOSTS = ("localhost", LOOPBACK, "superlink")
+INNER_HOSTS = ("localhost", folders.LOOPBACK, "superlink")
 # A party's folder is closed to other users. What lies in it must be open to its containers' user.
 CLOSED, READABLE, WRITABLE, READABLE_FILE = 0o700, 0o755, 0o777, 0o644
 
@@ -66,10 +59,10 @@ def provision_init(*, host: str, clients: str | Sequence[str], out: str | Path) 
     manifest = CoordinatorManifest(host=address[1], port=port, **inner)
     with staged_folder(out) as staging:
         staging.chmod(CLOSED)
-        coordinator = CoordinatorFolder(staging / COORDINATOR)
+        coordinator = CoordinatorFolder(staging / folders.COORDINATOR)
         _write_coordinator(coordinator, manifest)
         for name in names:
-            _add(coordinator, name, staging / CLIENTS / name)
+            _add(coordinator, name, staging / folders.CLIENTS / name)
     return out
 
 
@@ -85,7 +78,7 @@ def provision_add(client: str, *, dir: str | Path) -> Path:
     """
     coordinator = _coordinator_in(Path(dir))
     raise_all(_name_problems([client]))
-    folder = coordinator.path.parent / CLIENTS / client
+    folder = coordinator.path.parent / folders.CLIENTS / client
     if client in coordinator.public_keys():
         raise InputError(f"{client} is a client already. To replace its key, revoke it first.")
     if folder.exists():
@@ -159,7 +152,7 @@ def _add(coordinator: CoordinatorFolder, name: str, path: Path) -> None:
         folder.config.mkdir()
         folder.key.write_bytes(private)
         shutil.copyfile(coordinator.authority, folder.authority)
-        values = {"name": name, "format": CLIENT_FORMAT, "bundle": build_bundle().hash_str}
+        values = {"name": name, "format": folders.CLIENT_FORMAT, "bundle": build_bundle().hash_str}
         values |= manifest.model_dump(include={"host", "port"})
         _fill_in(CLIENT_TOML, values, folder.settings_file)
         _fill_in(docker_file("client.yaml"), values, staging / "compose.yaml")

@@ -1,6 +1,7 @@
 """FedNoisy's published accuracies, and how a pool's protocol differs from theirs."""
 
 import csv
+import tomllib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,40 +13,8 @@ from fedsift.reports.pooling import RECIPE, Estimate, Factors, Pool
 
 TITLE = "FedNoisy: Federated Noisy Label Learning Benchmark"
 SEEDS = 3
-PROTOCOL = RECIPE | {
-    "strategy": "weighted-fedavg",
-    "method": "ce",
-    "ce mixup": "0.0",
-    "clients": "10",
-    "fraction": "1.0",
-    "local-epochs": "5",
-    "batch-size": "128",
-    "optimizer": "sgd",
-    "lr": "0.01",  # of its scripts; the paper names three more that it tried
-    "momentum": "0.9",
-    "weight-decay": "0.0005",
-    "lr-schedule": "constant",
-    "weight-averaging": "0.0",
-    "norm": "batch",
-    "init-weights": "random",
-    "precision": "fp32",
-    "scored-on": "test",
-}
-BY_DATASET = {
-    "mnist": {"model": "cnn", "augment": "none"},
-    "svhn": {"model": "vgg16", "augment": "crop-flip"},
-    "cifar10": {"model": "vgg16", "augment": "crop-flip"},
-    "cifar100": {"model": "resnet34", "augment": "crop-flip-rotate"},
-    "clothing1m": {
-        "model": "resnet50",
-        "augment": "crop224-flip",
-        "batch-size": "32",
-        "init-weights": "pretrained",
-        "split-on": "corrupted",
-    },
-}
-TEST_SIZES = {"svhn": 26_032, "clothing1m": 10_526}
-USUAL_TEST_SIZE = 10_000
+HERE = resources.files("fedsift.reports")
+PAPER = tomllib.loads(HERE.joinpath("fednoisy.toml").read_text(encoding="utf-8"))
 
 
 class Published(NamedTuple):
@@ -69,7 +38,7 @@ class Comparison:
 
 @cache
 def published() -> list[Published]:
-    text = resources.files("fedsift.reports").joinpath("fednoisy.csv").read_text(encoding="utf-8")
+    text = HERE.joinpath("fednoisy.csv").read_text(encoding="utf-8")
     _, *rows = csv.reader(line for line in text.splitlines() if not line.startswith("#"))
     return [
         Published(
@@ -101,7 +70,8 @@ def _is_of(entry: Published, factors: Factors) -> bool:
 
 
 def _differences(pool: Pool, entry: Published) -> dict[str, tuple[str, str]]:
-    theirs = {"rounds": str(entry.rounds)} | PROTOCOL | BY_DATASET[entry.dataset]
+    theirs = {"rounds": str(entry.rounds)} | RECIPE | PAPER["protocol"]
+    theirs |= PAPER["by-dataset"][entry.dataset]
     ours = dict(pool.factors)
     for key in ("augment", "init-weights"):  # auto is the paper's, for the paper's model
         ours[key] = theirs[key] if ours[key] == "auto" else ours[key]
@@ -111,7 +81,7 @@ def _differences(pool: Pool, entry: Published) -> dict[str, tuple[str, str]]:
     found = {key: (ours[key], want) for key, want in theirs.items() if ours.get(key, want) != want}
 
     scenes = [run.scene for run in pool.runs if run.scene]
-    test_size = TEST_SIZES.get(entry.dataset, USUAL_TEST_SIZE)
+    test_size = PAPER["test-sizes"][entry.dataset]
     if others := {scene.inspection.test_size for scene in scenes} - {test_size}:
         found["test samples"] = (str(others.pop()), str(test_size))
     if any(line.absent for run in pool.runs for line in run.lines) and "fraction" not in found:

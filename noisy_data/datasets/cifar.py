@@ -10,14 +10,9 @@ import numpy as np
 
 from fedsift_base.errors import InputError, suggest
 from noisy_data.csv_in import decode
+from noisy_data.datasets import source_files
 from noisy_data.datasets.pickles import read_pickle
-from noisy_data.datasets.source_files import (
-    REFETCH,
-    SourceFiles,
-    checked_labels,
-    download,
-    open_source,
-)
+from noisy_data.datasets.source_files import REFETCH, SourceFiles, checked_labels, open_source
 from noisy_data.schema.task import Images, Ints, Task
 from noisy_data.synthesis.dataset import Dataset
 from noisy_data.synthesis.transitions import Table, parse_csv
@@ -121,7 +116,7 @@ def _download(edition: Edition) -> Path:
     # Only the address and checksum: torchvision's own reader unpickles without limits.
     remote = getattr(datasets, edition.name.upper())
     archive = ([remote.url], remote.filename, remote.tgz_md5)
-    return download(edition.name, [archive]) / str(remote.filename)
+    return source_files.download(edition.name, [archive]) / str(remote.filename)
 
 
 def load_cifar_n(edition: Edition, source: Path | None) -> Dataset:

@@ -6,13 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.source_files import (
-    REFETCH,
-    SourceFiles,
-    checked_labels,
-    download,
-    open_source,
-)
+from noisy_data.datasets import source_files
+from noisy_data.datasets.source_files import REFETCH, SourceFiles, checked_labels, open_source
 from noisy_data.input_files import reading
 from noisy_data.schema.task import Images, Ints, Task
 from noisy_data.synthesis.dataset import Dataset
@@ -52,4 +47,4 @@ def _download() -> Path:
     from torchvision.datasets import SVHN  # slow to import
 
     files = (SVHN.split_list[split] for split in ("train", "test"))
-    return download("svhn", [([url], name, md5) for url, name, md5 in files])
+    return source_files.download("svhn", [([url], name, md5) for url, name, md5 in files])

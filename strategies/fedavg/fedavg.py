@@ -4,7 +4,7 @@ import numpy as np
 
 from fed_protocol.messages import Client
 from fed_protocol.operations import Train
-from noisy_learning.arrays import PARAMETERS, Arrays, add_weighted, mean_of
+from noisy_learning.arrays import PARAMETERS, Arrays, weighted_mean
 from strategies.engine.base import RoundStrategy
 
 
@@ -33,11 +33,8 @@ class WeightedFedAvg(RoundStrategy):
         tensors = {c.name: np.split(replies[c].arrays[PARAMETERS], cuts) for c in clients}
         given = {client.name: float(self.weight(client)) for client in clients}
         shares = self.method.weigh(given, tensors, self.round.memory, self.round.progress)
-        total: Arrays = {}
-        for client in clients:
-            add_weighted(total, replies[client].arrays, np.float64(shares[client.name]))
-        whole = sum(shares[client.name] for client in clients)
-        return mean_of(total, whole) if whole else weights
+        models, factors = [replies[c].arrays for c in clients], [shares[c.name] for c in clients]
+        return weighted_mean(models, factors) if sum(factors) else weights
 
 
 class PlainFedAvg(WeightedFedAvg):

@@ -3,19 +3,11 @@
 From "Adaptive Federated Optimization".
 """
 
-import numpy as np
 from flwr.serverapp import strategy as flower
 from pydantic import Field
 
 from fedsift_base.options import Options as BaseOptions
-from noisy_learning.arrays import (
-    PARAMETERS,
-    Arrays,
-    add_weighted,
-    mean_of,
-    under_prefix,
-    with_prefix,
-)
+from noisy_learning.arrays import PARAMETERS, Arrays, under_prefix, weighted_mean, with_prefix
 from strategies.flower.stock import Models, StockStrategy
 
 FIRST_MOMENT, SECOND_MOMENT = "fedadam-first", "fedadam-second"
@@ -39,13 +31,6 @@ class FedAdam(StockStrategy):
         trained = {client: {PARAMETERS: model[PARAMETERS]} for client, model in models.items()}
         stepped, _ = self.ask(adam, trained)
         self.carried |= with_prefix(FIRST_MOMENT, adam.m_t) | with_prefix(SECOND_MOMENT, adam.v_t)
-        return stepped | _mean_of_untrained(models)
-
-
-def _mean_of_untrained(models: Models) -> Arrays:
-    # An Adam step could take a running variance below zero, so buffers are only averaged.
-    total: Arrays = {}
-    for client, model in models.items():
-        untrained = {name: array for name, array in model.items() if name != PARAMETERS}
-        add_weighted(total, untrained, np.float64(client.size))
-    return mean_of(total, sum(client.size for client in models))
+        # An Adam step could take a running variance below zero, so buffers are only averaged.
+        untrained = ({k: a for k, a in each.items() if k != PARAMETERS} for each in models.values())
+        return stepped | weighted_mean(untrained, [client.size for client in models])

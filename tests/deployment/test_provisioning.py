@@ -128,7 +128,7 @@ def test_serving_names_what_is_missing(root, tmp_path):
 
 
 def test_a_port_in_use_is_named(root, monkeypatch):
-    monkeypatch.setattr("fedsift.deployment.proxy.find_nginx", lambda: "nginx")
+    monkeypatch.setattr("fedsift.deployment.coordinator.find_nginx", lambda: "nginx")
     port = CoordinatorFolder.find(root).manifest().port
 
     with socket.create_server(("127.0.0.1", port)), pytest.raises(fedsift.InputError) as error:

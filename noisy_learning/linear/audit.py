@@ -10,8 +10,7 @@ from noisy_learning.arrays import Arrays
 from noisy_learning.linear.client import true_class_posterior
 from noisy_learning.linear.features import Floats
 
-LEAST_FLAGGED = 0.25  # the probability of being wrong below which no label is flagged
-FALSE_FLAGS = 0.025  # the share of right labels that may be expected among the flagged
+FLAGGED_ABOVE = 0.4  # a missed label costs a little more than a needless look
 
 
 @dataclass(frozen=True)
@@ -39,14 +38,5 @@ def audit(features: Floats, labels: Ints, judge: Arrays, trained_on: bool) -> Au
     others = probabilities.copy()
     others[np.arange(len(labels)), labels] = 0
     wrong = np.minimum(others.sum(1, dtype=float), 1)
-    flagged = _flags(wrong)
+    flagged = wrong > FLAGGED_ABOVE
     return Audit(wrong, probabilities, flagged, np.where(flagged, others.argmax(1), labels))
-
-
-def _flags(wrong: Floats) -> NDArray[np.bool_]:
-    """Go down the ranking for as long as few right labels can be expected among the flagged."""
-    order = np.argsort(-wrong, kind="stable")
-    right = 1 - wrong[order]
-    flagged = np.zeros(len(wrong), bool)
-    flagged[order] = np.cumsum(right) <= max(FALSE_FLAGS * right.sum(), 0.5)
-    return flagged & (wrong > LEAST_FLAGGED)

@@ -15,6 +15,10 @@ from noisy_learning.linear.features import Floats
 EM_STEPS = 12
 PRIOR_SAMPLES = 20.0  # weight of the client's general pattern in each label's own mix
 SMOOTHING_SAMPLES = 5.0  # weight of uniform noise in each label's pooled mix
+TILT_SAMPLES = 1.0
+DISCOUNT = 1.0
+ONE_SIDED_SHARE = 0.004  # of a label's samples: smaller confusions have no direction
+COMMON_MISTAKE = 0.3  # the share of a label up to which a one-sided mistake is scaled
 FIRST_NOISE_RATE = 0.3
 UNMIXING_PENALTY = 0.3
 LEAST_PROBABILITY = 1e-12
@@ -46,12 +50,20 @@ def fit_noise(ratios: Floats, labels: Ints, pooled: Floats) -> tuple[Floats, Flo
     by_sample = np.ascontiguousarray(ratios.T)
     order = np.argsort(position, kind="stable")
     starts = np.r_[0, np.cumsum(sizes)]
-    mix = pattern = pooled[present]
+    mix = usual = pooled[present]
+    tilt, care = np.ones(len(pooled)), 1.0
     for _ in range(EM_STEPS):
         likelihoods = np.einsum("ik,ik->i", by_sample, mix.astype(np.float32).take(position, 0))
         counts = mix * (csr_array((1 / likelihoods[order], order, starts)) @ by_sample)
-        pattern = _rescaled(pattern, counts, own)
-        mix = (counts + PRIOR_SAMPLES * pattern) / (sizes[:, None] + PRIOR_SAMPLES)
+        # A few numbers bend the pooled mix to this client: the size of each class here, and its
+        # odds of a right label. A small shard can tell those, but not a whole matrix.
+        for _ in range(2):
+            pattern = _bent(usual, tilt, care, own)
+            tilt *= (counts.sum(0) + TILT_SAMPLES) / (sizes @ pattern + TILT_SAMPLES * tilt)
+            seen, expected = counts[own].sum(), sizes @ _bent(usual, tilt, care, own)[own]
+            care *= (seen + 1) / (expected + 1)
+            care *= (len(labels) - expected + 1 / care) / (len(labels) - seen + 1)
+        mix = _smoothed(counts, _bent(usual, tilt, care, own), PRIOR_SAMPLES, own)
     posterior = by_sample * mix.astype(np.float32).take(position, 0)
     likelihoods = posterior.sum(1)
     joint = np.zeros_like(pooled)
@@ -59,19 +71,34 @@ def fit_noise(ratios: Floats, labels: Ints, pooled: Floats) -> tuple[Floats, Flo
     return posterior / likelihoods[:, None], joint, float(np.log(likelihoods).sum(dtype=float))
 
 
-def _rescaled(pattern: Floats, counts: Floats, own: tuple[Ints, Ints]) -> Floats:
-    """Move the pooled pattern towards this client's class sizes and its share of right labels.
+def _bent(mix: Floats, tilt: Floats, care: float, own: tuple[Ints, Ints]) -> Floats:
+    bent = mix * tilt
+    bent[own] *= care
+    return np.asarray(bent / bent.sum(1, keepdims=True))
 
-    These few numbers can be learnt from a small shard, where a whole matrix cannot.
+
+def _smoothed(counts: Floats, prior: Floats, weight: float, own: tuple[Ints, Ints]) -> Floats:
+    """Each label's counts as shares, shrunk to the prior's.
+
+    Every kind of mistake gives up one sample to the other kinds (absolute discounting). Otherwise
+    a sample that the head misjudges would be its own evidence that such mistakes are made.
     """
-    sizes, total = counts.sum(1), counts.sum()
-    for _ in range(2):
-        pattern = pattern * (counts.sum(0) + 1) / (sizes @ pattern + 1)
-        pattern /= pattern.sum(1, keepdims=True)
-        seen, expected = counts[own].sum(), sizes @ pattern[own]
-        pattern[own] *= (seen + 1) / (expected + 1) * (total - expected + 1) / (total - seen + 1)
-        pattern /= pattern.sum(1, keepdims=True)
-    return pattern
+    given_up, mistakes = np.minimum(counts, DISCOUNT), prior.copy()
+    given_up[own] = mistakes[own] = 0
+    mistakes /= np.maximum(mistakes.sum(1, keepdims=True), LEAST_PROBABILITY)
+    counts = counts - given_up + given_up.sum(1, keepdims=True) * mistakes + weight * prior
+    return np.asarray(counts / counts.sum(1, keepdims=True))
+
+
+def one_sided_odds(mix: Floats, label_counts: Floats) -> Floats:
+    """A factor of at least 1 on the odds of each mistake (labels x classes).
+
+    The head confuses two classes in both directions. A confusion that runs one way is a habit of
+    the annotators, and the head has learnt most of it, so only its plainest cases were counted.
+    """
+    joint = mix * label_counts[:, None] + 2 + ONE_SIDED_SHARE * label_counts.mean()
+    room = COMMON_MISTAKE / np.maximum(mix, LEAST_PROBABILITY)
+    return np.asarray(np.clip(np.minimum((joint / joint.T) ** 2, room), 1, None))
 
 
 def first_guess(label_counts: Floats) -> Arrays:
@@ -86,8 +113,8 @@ def first_guess(label_counts: Floats) -> Arrays:
 def pooled_mix(joint: Floats, label_counts: Floats) -> Floats:
     """P(class | label) over all clients, from their summed counts (labels x classes)."""
     rate = (joint.sum() - joint.trace() + 1) / (joint.sum() + 2)
-    counts = joint + SMOOTHING_SAMPLES * _uniform_noise(label_counts > 0.5, rate)
-    return np.asarray(counts / counts.sum(1, keepdims=True))
+    prior, every = _uniform_noise(label_counts > 0.5, rate), np.arange(len(joint))
+    return _smoothed(joint, prior, SMOOTHING_SAMPLES, (every, every))
 
 
 def unmixed(mix: Floats, label_counts: Floats) -> Arrays:

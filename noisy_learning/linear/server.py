@@ -140,9 +140,13 @@ def judge(state: Arrays) -> Arrays:
 
 
 def logistic_penalty(state: Arrays) -> float:
-    """1 / C. Ridge's scores times the temperature are logits, so its penalty is divided by that."""
-    chosen = state["judge.penalties"][state["judge.choice"]]
-    return float(state["given_penalty"] or chosen / state["scale"] / _sigmoid_factor(state))
+    """1 / C, unless it was given: ridge's penalty over the factor that makes its scores logits.
+
+    With many classes, less than that validates better.
+    """
+    many = max(1.0, np.sqrt((state["judge.label_counts"] > 0.5).sum() / 4))
+    chosen = state["judge.penalties"][state["judge.choice"]] / state["scale"] / many
+    return float(state["given_penalty"] or chosen / _sigmoid_factor(state))
 
 
 def _after_moments(state: Arrays, sums: Arrays, group: NDArray[np.bool_]) -> Arrays:

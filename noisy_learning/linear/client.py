@@ -29,7 +29,12 @@ def moments(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> A
 
 
 def gram(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arrays:
-    """The upper triangle of the centred Gram matrix. It reveals much of a small shard."""
+    """The upper triangle of the centred Gram matrix. It reveals much of a small shard.
+
+    With `directions`, it is the Hessian along them: a Gram matrix weighted by the head's doubt.
+    """
+    if "directions" in request:
+        return {"gram": _hessian(features, request)}
     width = len(request["centre"])
     total = np.zeros((width, width))
     for _, block in centred_blocks(features, request):
@@ -77,7 +82,8 @@ def gradient(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> 
     trial = request["trial"]
     classes = trial.shape[1]
     if "pooled_mix" in request:
-        cache["targets"] = true_class_posterior(features, labels, request, cache)
+        posterior, trust = true_class_posterior(features, labels, request, cache), request["trust"]
+        cache["targets"] = trust * posterior + (1 - trust) * one_hot(labels, classes)
     loss, slope, curvature = 0.0, np.zeros(trial.shape), np.zeros((classes, classes))
     for rows, block in centred_blocks(features, request):
         targets = cache["targets"][rows] if request["sift"] else one_hot(labels[rows], classes)
@@ -106,10 +112,11 @@ OPERATIONS: dict[str, Operation] = {
 
 def reply_shapes(operation: str, request: Arrays) -> dict[str, tuple[int, ...]]:
     classes, width = len(request["label_counts"]), len(request["centre"])
+    side = (request["directions"].shape[1] + 1) * classes if "directions" in request else width
     tried = len(request.get("temperatures", ()))
     shapes: dict[str, dict[str, tuple[int, ...]]] = {
         "moments": {"counts": (classes,), "class_sums": (classes, width), "squares": (width,)},
-        "gram": {"gram": (width * (width + 1) // 2,)},
+        "gram": {"gram": (side * (side + 1) // 2,)},
         "penalty": {"errors": PENALTIES.shape},
         "calibration": {"counts": (classes,), "losses": (tried,), "masses": (tried, classes)},
         "noise": {"counts": (classes,), "losses": (tried,), "joints": (tried, classes, classes)},
@@ -128,8 +135,25 @@ def true_class_posterior(features: Floats, labels: Ints, judge: Arrays, cache: A
     scores = _class_scores(features, labels, judge, cache)
     ratios = _ratios(scores, judge["log_shares"], float(judge["temperature"]), judge["mass"])
     posterior, _, _ = fit_noise(ratios, labels, judge["pooled_mix"])
-    posterior *= one_sided_odds(judge["pooled_mix"], judge["label_counts"]).astype(np.float32)[labels]
+    posterior *= one_sided_odds(judge["pooled_mix"], judge["label_counts"]).astype(np.float32)[
+        labels
+    ]
     return np.asarray(posterior / posterior.sum(1, keepdims=True))
+
+
+def _hessian(features: Floats, request: Arrays) -> Floats:
+    """The upper triangle, by class and then by direction. Each class's bias comes last."""
+    point, size = request["point"], request["directions"].shape[1] + 1
+    classes = point.shape[1]
+    total, every = np.zeros((classes * size, classes * size)), np.arange(classes)
+    for _, block in centred_blocks(features, request):
+        inputs = np.c_[block @ request["directions"], np.ones(len(block), np.float32)]
+        probabilities = class_probabilities(block @ point[:-1], point[-1], 1.0).T
+        weighted = (probabilities[:, :, None] * inputs[:, None]).reshape(len(block), -1)
+        total -= weighted.T @ weighted
+        own_class = (weighted.T @ inputs).reshape(classes, size, size)
+        total.reshape(classes, size, classes, size)[every, :, every] += own_class
+    return total[np.triu_indices(len(total))].astype(np.float32)
 
 
 def _class_scores(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Floats:

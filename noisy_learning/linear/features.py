@@ -48,3 +48,11 @@ def centred_blocks(features: Floats, request: Arrays) -> Iterator[tuple[slice, F
 
 def one_hot(labels: Ints, classes: int) -> Floats:
     return (labels[:, None] == np.arange(classes)).astype(np.float32)
+
+
+def symmetric(upper: Floats) -> Floats:
+    """The matrix whose upper triangle is given, row by row."""
+    side = int(np.sqrt(2 * len(upper)))
+    matrix = np.zeros((side, side))
+    matrix[np.triu_indices(side)] = upper
+    return matrix + np.triu(matrix, 1).T

@@ -12,6 +12,8 @@ MEMORY = 20
 LOSS_ROUNDING = 1e-7  # for each sample: clients compute in float32
 TOLERANCE = 1e-11  # of the loss that a further step promises to save, for each sample
 LEAST_CURVATURE = 1e-6
+LEAST_BIAS_CURVATURE = 1e-2
+HESSIAN_SIDE = 300
 LONGEST_STEP = 3.0, 0.5  # in any class's logits, as a root mean square: usually, and if unchecked
 
 
@@ -35,6 +37,7 @@ def step(search: Arrays, sums: Arrays, ridge: Arrays, penalty: float, comparable
     `comparable` says that the sums cover the same samples as those at `point` did.
     """
     search, trial, count = dict(search), search["trial"].astype(float), sums["counts"].sum()
+    is_checked = comparable or ("loss" not in search and count == ridge["label_counts"].sum())
     loss = sums["loss"] + penalty / 2 * np.square(trial[:-1]).sum()
     gradient = sums["gradient"].astype(float)
     gradient[:-1] += penalty * trial[:-1]
@@ -49,9 +52,28 @@ def step(search: Arrays, sums: Arrays, ridge: Arrays, penalty: float, comparable
         search["length"] = np.array(min(1.0, 4 * search["length"]))
     else:
         search["length"] = np.array(search["length"] / 2)
-    direction = _direction(search, ridge, penalty)
     # While the group keeps changing, no rise in the loss can show that a step went too far.
-    longest = LONGEST_STEP[0 if comparable else 1]
+    return _with_next_trial(search, ridge, penalty, LONGEST_STEP[0 if is_checked else 1])
+
+
+def main_directions(ridge: Arrays) -> Floats:
+    """The inputs' widest directions. They part the classes, so the Hessian is least even there."""
+    count = HESSIAN_SIDE // len(ridge["label_counts"])
+    return ridge["basis"][:, max(len(ridge["basis"]) - count, 0) :].copy()
+
+
+def with_hessian(search: Arrays, hessian: Floats, ridge: Arrays, penalty: float) -> Arrays:
+    """Precondition with the loss's own Hessian along `main_directions`, from now on."""
+    classes = search["point"].shape[1]
+    damping = np.full((classes, len(hessian) // classes), penalty)
+    damping[:, -1] = LEAST_BIAS_CURVATURE
+    values, vectors = np.linalg.eigh(hessian + np.diag(damping.ravel()))
+    inverse = vectors / np.maximum(values, damping.min()) @ vectors.T
+    return _with_next_trial(search | {"inverse": inverse}, ridge, penalty, LONGEST_STEP[0])
+
+
+def _with_next_trial(search: Arrays, ridge: Arrays, penalty: float, longest: float) -> Arrays:
+    direction, count = _direction(search, ridge, penalty), ridge["label_counts"].sum()
     length = search["length"] * longest / max(_logit_change(direction, ridge), longest)
     search["trial"] = (search["point"] - length * direction).astype(np.float32)
     search["converged"] = np.array(np.vdot(direction, search["gradient"]) < TOLERANCE * count)
@@ -69,12 +91,17 @@ def _direction(search: Arrays, ridge: Arrays, penalty: float) -> Floats:
     class_spectrum, class_basis = np.linalg.eigh(search["curvature"] / total)
     class_spectrum = np.maximum(class_spectrum, LEAST_CURVATURE)
     weight_curvature = np.outer(ridge["spectrum"], class_spectrum) + penalty
-    bias_curvature = total * class_spectrum + 1e-2
+    curvature = np.vstack([weight_curvature, total * class_spectrum + LEAST_BIAS_CURVATURE])
 
     def preconditioned(gradient: Floats) -> Floats:
-        turned = gradient @ class_basis
-        weights = basis @ (basis.T @ turned[:-1] / weight_curvature)
-        return np.asarray(np.vstack([weights, turned[-1] / bias_curvature]) @ class_basis.T)
+        rotated = np.vstack([basis.T @ gradient[:-1], gradient[-1]])
+        solved = rotated @ class_basis / curvature @ class_basis.T
+        if "inverse" in search:
+            main = slice(-len(search["inverse"]) // len(class_basis), None)
+            solved[main] = (
+                (search["inverse"] @ rotated[main].T.ravel()).reshape(len(class_basis), -1).T
+            )
+        return np.vstack([basis @ solved[:-1], solved[-1]])
 
     pairs = list(zip(search["steps"].astype(float), search["changes"].astype(float), strict=True))
     direction, shares = search["gradient"], []

@@ -4,7 +4,7 @@ import numpy as np
 
 from noisy_data.schema.task import Ints
 from noisy_learning.arrays import Arrays
-from noisy_learning.linear.features import Floats, centred_blocks, one_hot
+from noisy_learning.linear.features import Floats, centred_blocks, one_hot, symmetric
 
 PENALTIES = np.logspace(-3, 3, 13)  # times the mean squared norm of a centred sample
 USUAL_PENALTY = 7  # the index that serves until one is chosen
@@ -20,10 +20,7 @@ def pooled_scatter(moments: Arrays, gram: Floats | None) -> Floats:
     """
     counts, sums = moments["counts"], moments["class_sums"]
     mean = sums.sum(0) / counts.sum()
-    scatter = np.zeros((len(mean), len(mean)))
-    if gram is not None:
-        scatter[np.triu_indices(len(mean))] = gram
-        scatter += np.triu(scatter, 1).T
+    scatter = np.zeros((len(mean), len(mean))) if gram is None else symmetric(gram)
     spread = moments["squares"] - counts.sum() * mean**2
     missing = spread - scatter.diagonal()
     missing[missing < 1e-5 * moments["squares"]] = 0  # rounding

@@ -5,6 +5,9 @@
     noise, calibration, noise   the noise model, before and after unmixing the scores
     gradient, gradient...  logistic regression, on the labels or on the noise model's posteriors
 
+On the labels as given, the head must reach the exact optimum. One more `gram` exchange among the
+gradients then fetches part of the Hessian.
+
 The arrays under `judge.` are ridge and the pooled noise model: all that an audit needs.
 """
 
@@ -15,14 +18,18 @@ from numpy.typing import NDArray
 
 from noisy_learning.arrays import Arrays, under_prefix, with_prefix
 from noisy_learning.linear import lbfgs, noise, ridge
-from noisy_learning.linear.features import Floats, spline_knots
+from noisy_learning.linear.features import Floats, spline_knots, symmetric
 
 STAGES = ("moments", "gram", "penalty", "calibration", "noise", "gradient")
 EXCHANGES = 20
 TEMPERATURES = 2.0 ** np.linspace(-1, 6, 15)  # over the typical norm of the scores
 NEARBY_TEMPERATURES = 2.0 ** np.linspace(-1, 1, 5)
 USUAL_TEMPERATURE = 4.0
-SPLINE_GAIN = 0.01, 3.0  # the least fall in log loss that is worth a basis: a share, and nats
+# Below this temperature the classes overlap so much that overlap passes for noise, and training
+# keeps a part of each given label.
+DISTINCT_CLASSES = 5.0
+HESSIAN_AFTER = 3  # steps
+SPLINE_GAIN = 0.02, 3.0  # the least fall in log loss that is worth a basis: a share, and nats
 LOST_SHARE = 0.02  # of all samples, in classes that absent clients hold most of
 UNHELD_BIAS = -30.0
 
@@ -93,10 +100,14 @@ def request(state: Arrays, client: int) -> Arrays | None:
     names = [*INPUTS, *REQUESTED[name]]
     arrays = {"fitted": np.array(state["fitted"][client])}
     lacks_cache = not state["cached"][client]
+    if name == "gram" and "search.loss" in state:
+        arrays |= {"point": state["search.point"], "directions": lbfgs.main_directions(known)}
     if name == "gradient":
         arrays |= {"trial": state["search.trial"], "sift": state["sift"]}
         if state["sift"] and (lacks_cache or "search.loss" not in state):
             names += [*SCORING, "temperature", "mass", "pooled_mix"]
+            sharpness = state["scale"] * known["score_norm"]
+            arrays["trust"] = np.array(min(sharpness / DISTINCT_CLASSES, 1), np.float32)
     if name == "penalty" or ("weights" in names and lacks_cache):
         names += DECOMPOSITION
     return {each: known[each] for each in names} | arrays
@@ -161,9 +172,20 @@ def _after_moments(state: Arrays, sums: Arrays, group: NDArray[np.bool_]) -> Arr
 
 
 def _after_gram(state: Arrays, sums: Arrays, group: NDArray[np.bool_]) -> Arrays:
+    if "search.loss" in state:
+        return _after_hessian(state, sums, group)
     scatter = ridge.pooled_scatter(under_prefix("moments", state), sums.get("gram"))
     kept = {"scatter": scatter} if len(state["knots"]) else {}
-    return kept | _try_ridge(state, scatter, splines=0)
+    wants_hessian = not state["sift"] and group.all()
+    return kept | _try_ridge(state, scatter, splines=0) | {"wants_hessian": np.array(wants_hessian)}
+
+
+def _after_hessian(state: Arrays, sums: Arrays, group: NDArray[np.bool_]) -> Arrays:
+    search = under_prefix("search", state)
+    if group.all():
+        penalty = logistic_penalty(state) * _sigmoid_factor(state)
+        search = lbfgs.with_hessian(search, symmetric(sums["gram"]), judge(state), penalty)
+    return with_prefix("search", search) | {"stage": _stage("gradient")}
 
 
 def _try_ridge(state: Arrays, scatter: Floats, splines: int) -> Arrays:
@@ -246,6 +268,8 @@ def _after_gradient(state: Arrays, sums: Arrays, group: NDArray[np.bool_]) -> Ar
     comparable = np.array_equal(group, state["evaluated"])
     search = lbfgs.step(search, sums, judge(state), penalty, comparable)
     search["converged"] = np.array(search["converged"] and group.all())
+    if state["wants_hessian"] and len(search["steps"]) >= HESSIAN_AFTER:
+        changes |= {"wants_hessian": np.array(False), "stage": _stage("gram")}
     return changes | with_prefix("search", search) | {"evaluated": group}
 
 

@@ -102,16 +102,17 @@ def test_labels_that_a_head_could_memorise_are_found():
 def test_splines_are_used_only_if_they_validate_better(curved):
     rng = np.random.default_rng(0)
     features = rng.normal(size=(1200, 3)).astype(np.float32)
-    signal = np.abs(features[:, 0]) - 0.7 if curved else features[:, 0]
+    signal = np.abs(features[:, 0]) - 0.7 if curved else features[:, 0] / 2
     labels = (5 * signal + rng.logistic(size=1200) > 0).astype(int)
     state = trained(by_class(features[:600], labels[:600]), 2, numeric_columns=[0, 1, 2])
     assert server.head(state)[0][:, 3:].any() == curved
     assert accuracy(state, features[600:], labels[600:]) > 0.75
 
 
-def test_replies_have_the_declared_shapes_and_fit_the_budget():
+@pytest.mark.parametrize("sift", [True, False])
+def test_replies_have_the_declared_shapes_and_fit_the_budget(sift):
     features, labels = blobs(300, classes=10, width=384, spread=6.0)
-    state, cache, sent, exchanges = server.start(1, 384, 10), {}, 0, 0
+    state, cache, sent, exchanges = server.start(1, 384, 10, sift=sift), {}, 0, 0
     while not server.done(state):
         name, request = server.operation(state), server.request(state, 0)
         reply = OPERATIONS[name](features, labels, request, cache)
@@ -182,3 +183,12 @@ def test_many_classes_with_few_samples_each():
     features, labels = blobs(600, classes=120, width=48)
     state = trained(by_class(features, labels), classes=120)
     assert accuracy(state, *blobs(600, classes=120, width=48, seed=5)) > 0.95
+
+
+def test_a_weak_head_does_not_condemn_clean_labels():
+    features, labels = blobs(300, classes=60, width=48, spread=1.8)
+    shards, test = by_class(features, labels), blobs(1200, 60, 48, spread=1.8, seed=5)
+    state = trained(shards, classes=60)
+    flagged = [audit(*shard, server.judge(state), True).flagged for shard in shards]
+    assert np.concatenate(flagged).mean() < 0.06
+    assert accuracy(state, *test) > accuracy(trained(shards, 60, sift=False), *test) - 0.02

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,23 +23,11 @@ from fedsift.reports.pooling import TRAINING, Key, rank
 
 FORMATS = ("png", "pdf")
 DPI = 150
-FONT = "DejaVu Sans"  # it ships with matplotlib
+FONT = "DejaVu Sans"  # as in STYLE
 INK, FAINT = "#222222", "#c8c8c8"
 # Okabe and Ito's colours, with grey for their yellow. Markers and dashes repeat what they say.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000", "#56b4e9", "#888888")
-STYLE = {
-    "font.family": FONT,
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
-    "grid.color": "#e8e8e8",
-    "legend.frameon": False,
-    "text.parse_math": False,
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-}
+STYLE = Path(__file__).with_name("figures.mplstyle")
 
 MAX_CROSSED = 6  # lines in a panel that mixes scenes; otherwise, one for each colour
 FEW_LINES, FEW_PANELS, MAX_COLUMNS = 4, 12, 4

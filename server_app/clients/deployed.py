@@ -77,10 +77,8 @@ class DeployedClients(ClientManager):
         for request, reply in exchange(self._grid, requests, job.settings.timeout):
             if reply is None or reply.has_error():
                 missing[nodes[request.metadata.dst_node_id]] = m.absence_reason(reply)
-        for name, reason in missing.items():
-            log.warning(
-                "%s has no copy of the final model: it %s. A resume sends it.", name, reason
-            )
+        for name, why in missing.items():
+            log.warning("%s has no copy of the final model: it %s. A resume sends it.", name, why)
 
     def _online(self) -> dict[int, str]:
         return {node.node_id: node.name for node in self._grid.get_nodes()}

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import safetensors.torch
@@ -89,11 +89,8 @@ def meet_clients(grid: Grid, plan: Plan, last: Checkpoint) -> list[m.Client]:
     if len(nodes) != expected:
         raise wrong_node_count(expected, len(nodes))
     requests = [Message(with_job(plan.job, last.round), node, m.DESCRIBE) for node in nodes]
-    clients = [
-        m.Client(node, m.ClientFacts.model_validate_json(facts))
-        for node, facts in zip(nodes, _facts(grid, requests, timeout), strict=True)
-    ]
-    clients = natsorted(clients, key=lambda client: client.name)
+    facts = map(m.ClientFacts.model_validate_json, _facts(grid, requests, timeout))
+    clients = natsorted(map(m.Client, nodes, facts), key=lambda client: client.name)
     raise_all(_disagreements(plan.job, last, clients))
     for client in clients:
         send_frozen(grid, plan, client)
@@ -107,27 +104,24 @@ def wrong_node_count(clients: int, nodes: int) -> InputError:
     )
 
 
-def _facts(grid: Grid, requests: list[Message], timeout: float) -> list[str]:
-    facts = []
+def _facts(grid: Grid, requests: list[Message], timeout: float) -> Iterator[str]:
     for request, reply in exchange(grid, requests, timeout):
         node = f"Node {request.metadata.dst_node_id}"
         if reply is None:
             raise RunError(f"{node} did not answer within {timeout:g} s.")
         if reply.has_error():
             raise client_failure(node, reply)
-        facts.append(m.read_facts(reply))
-    return facts
+        yield m.read_facts(reply)
 
 
-def _disagreements(job: Job, last: Checkpoint, clients: list[m.Client]) -> list[str]:
-    problems, seen = [], set()
+def _disagreements(job: Job, last: Checkpoint, clients: list[m.Client]) -> Iterator[str]:
+    seen = set()
     for client in clients:
         if client.name in seen:
-            problems.append(f"Two nodes hold a shard named {client.name}.")
+            yield f"Two nodes hold a shard named {client.name}."
         seen.add(client.name)
         if problem := disagreement(job, last, client.facts):
-            problems.append(f"{client.name} {problem}.")
-    return problems
+            yield f"{client.name} {problem}."
 
 
 def disagreement(job: Job, last: Checkpoint, facts: m.ClientFacts) -> str | None:

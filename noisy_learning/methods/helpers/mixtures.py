@@ -88,8 +88,7 @@ def fit_gaussians(points: Floats, seed: int, **settings: Any) -> Any:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.mixture import GaussianMixture
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the callers judge the fit
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # callers judge it
         return GaussianMixture(2, random_state=seed, **settings).fit(points)
 
 

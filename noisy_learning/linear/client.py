@@ -164,7 +164,7 @@ def _class_scores(features: Floats, labels: Ints, request: Arrays, cache: Arrays
 
 def _ratios(scores: Floats, log_shares: Floats, temperature: float, mass: Floats) -> Floats:
     probabilities = class_probabilities(scores, log_shares, temperature)
-    return probabilities / mass[:, None].astype(np.float32)
+    return np.asarray(probabilities / mass[:, None].astype(np.float32))
 
 
 def _counts(labels: Ints, request: Arrays) -> Floats:

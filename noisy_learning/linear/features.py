@@ -47,7 +47,7 @@ def centred_blocks(features: Floats, request: Arrays) -> Iterator[tuple[slice, F
 
 
 def one_hot(labels: Ints, classes: int) -> Floats:
-    return (labels[:, None] == np.arange(classes)).astype(np.float32)
+    return np.asarray(labels[:, None] == np.arange(classes), np.float32)
 
 
 def symmetric(upper: Floats) -> Floats:

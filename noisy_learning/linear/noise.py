@@ -2,7 +2,7 @@
 
 Within a class, samples are taken to look alike whoever holds them and however they are labelled.
 The samples under one label at one client are then a mixture of the classes, and EM finds its
-weights. That holds whether clients differ in their classes, their labels or their care.
+weights. That holds whether clients differ in their classes, their labels or their noise.
 """
 
 import numpy as np
@@ -15,8 +15,7 @@ from noisy_learning.linear.features import Floats
 EM_STEPS = 12
 PRIOR_SAMPLES = 20.0  # weight of the client's general pattern in each label's own mix
 SMOOTHING_SAMPLES = 5.0  # weight of uniform noise in each label's pooled mix
-TILT_SAMPLES = 1.0
-DISCOUNT = 1.0
+TILT_SAMPLES = 1.0  # weight of the pooled class sizes in a client's own
 ONE_SIDED_SHARE = 0.004  # of a label's samples: smaller confusions have no direction
 COMMON_MISTAKE = 0.3  # the share of a label up to which a one-sided mistake is scaled
 FIRST_NOISE_RATE = 0.3
@@ -51,19 +50,20 @@ def fit_noise(ratios: Floats, labels: Ints, pooled: Floats) -> tuple[Floats, Flo
     order = np.argsort(position, kind="stable")
     starts = np.r_[0, np.cumsum(sizes)]
     mix = usual = pooled[present]
-    tilt, care = np.ones(len(pooled)), 1.0
+    tilt, right_odds = np.ones(len(pooled)), 1.0
     for _ in range(EM_STEPS):
         likelihoods = np.einsum("ik,ik->i", by_sample, mix.astype(np.float32).take(position, 0))
         counts = mix * (csr_array((1 / likelihoods[order], order, starts)) @ by_sample)
+        counts *= (sizes / counts.sum(1))[:, None]  # long float32 sums drift
         # A few numbers bend the pooled mix to this client: the size of each class here, and its
         # odds of a right label. A small shard can tell those, but not a whole matrix.
         for _ in range(2):
-            pattern = _bent(usual, tilt, care, own)
+            pattern = _bent(usual, tilt, right_odds, own)
             tilt *= (counts.sum(0) + TILT_SAMPLES) / (sizes @ pattern + TILT_SAMPLES * tilt)
-            seen, expected = counts[own].sum(), sizes @ _bent(usual, tilt, care, own)[own]
-            care *= (seen + 1) / (expected + 1)
-            care *= (len(labels) - expected + 1 / care) / (len(labels) - seen + 1)
-        mix = _smoothed(counts, _bent(usual, tilt, care, own), PRIOR_SAMPLES, own)
+            seen, expected = counts[own].sum(), sizes @ _bent(usual, tilt, right_odds, own)[own]
+            right_odds *= (seen + 1) / (expected + 1)
+            right_odds *= (len(labels) - expected + 1 / right_odds) / (len(labels) - seen + 1)
+        mix = _smoothed(counts, _bent(usual, tilt, right_odds, own), PRIOR_SAMPLES, own)
     posterior = by_sample * mix.astype(np.float32).take(position, 0)
     likelihoods = posterior.sum(1)
     joint = np.zeros_like(pooled)
@@ -71,9 +71,9 @@ def fit_noise(ratios: Floats, labels: Ints, pooled: Floats) -> tuple[Floats, Flo
     return posterior / likelihoods[:, None], joint, float(np.log(likelihoods).sum(dtype=float))
 
 
-def _bent(mix: Floats, tilt: Floats, care: float, own: tuple[Ints, Ints]) -> Floats:
+def _bent(mix: Floats, tilt: Floats, right_odds: float, own: tuple[Ints, Ints]) -> Floats:
     bent = mix * tilt
-    bent[own] *= care
+    bent[own] *= right_odds
     return np.asarray(bent / bent.sum(1, keepdims=True))
 
 
@@ -83,7 +83,7 @@ def _smoothed(counts: Floats, prior: Floats, weight: float, own: tuple[Ints, Int
     Every kind of mistake gives up one sample to the other kinds (absolute discounting). Otherwise
     a sample that the head misjudges would be its own evidence that such mistakes are made.
     """
-    given_up, mistakes = np.minimum(counts, DISCOUNT), prior.copy()
+    given_up, mistakes = np.minimum(counts, 1), prior.copy()
     given_up[own] = mistakes[own] = 0
     mistakes /= np.maximum(mistakes.sum(1, keepdims=True), LEAST_PROBABILITY)
     counts = counts - given_up + given_up.sum(1, keepdims=True) * mistakes + weight * prior
@@ -106,14 +106,14 @@ def first_guess(label_counts: Floats) -> Arrays:
     return {
         "unmixing": np.eye(len(label_counts), dtype=np.float32),
         "log_shares": _log_shares(label_counts),
-        "pooled_mix": _uniform_noise(label_counts > 0.5, FIRST_NOISE_RATE),
+        "pooled_mix": _uniform_noise(label_counts, FIRST_NOISE_RATE),
     }
 
 
 def pooled_mix(joint: Floats, label_counts: Floats) -> Floats:
     """P(class | label) over all clients, from their summed counts (labels x classes)."""
     rate = (joint.sum() - joint.trace() + 1) / (joint.sum() + 2)
-    prior, every = _uniform_noise(label_counts > 0.5, rate), np.arange(len(joint))
+    prior, every = _uniform_noise(label_counts, rate), np.arange(len(joint))
     return _smoothed(joint, prior, SMOOTHING_SAMPLES, (every, every))
 
 
@@ -130,8 +130,9 @@ def unmixed(mix: Floats, label_counts: Floats) -> Arrays:
     return {"unmixing": inverse.astype(np.float32), "log_shares": _log_shares(joint.sum(0))}
 
 
-def _uniform_noise(held: Floats, rate: float) -> Floats:
+def _uniform_noise(label_counts: Floats, rate: float) -> Floats:
     """A label that nobody trained on is believed, and no other label stands for its class."""
+    held = label_counts > 0.5
     mix = (1 - rate) * np.eye(len(held)) + rate * np.outer(held, held) / held.sum()
     return np.asarray(mix / mix.sum(1, keepdims=True))
 

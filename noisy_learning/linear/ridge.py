@@ -79,7 +79,7 @@ def leverages_and_errors(features: Floats, labels: Ints, ridge: Arrays) -> tuple
 
 def held_out_scores(features: Floats, labels: Ints, ridge: Arrays, leverages: Floats) -> Floats:
     """Each sample's prediction less the label shares, both as they would be without that sample."""
-    scores = np.empty((len(labels), len(ridge["label_counts"])), np.float32)
+    scores: Floats = np.empty((len(labels), len(ridge["label_counts"])), np.float32)
     for rows, block in centred_blocks(features, ridge):
         scores[rows] = block @ ridge["weights"]
     if ridge["fitted"]:

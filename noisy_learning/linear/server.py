@@ -69,7 +69,7 @@ def start(
     """
     knots = spline_knots(width, numeric_columns)
     inputs = width + len(knots["knots"])
-    blank = {"centre": np.zeros(inputs, np.float32), "label_counts": np.zeros(classes)}
+    blank: Arrays = {"centre": np.zeros(inputs, np.float32), "label_counts": np.zeros(classes)}
     return {
         **knots,
         **with_prefix("judge", knots | blank),

@@ -22,12 +22,12 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Replace `path` in one move: a crash or a full disk leaves the old content."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -59,24 +59,20 @@ def read_errors(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def write_file(path: Path, content: bytes) -> None:
-    try:
+def write_file(path: Path, content: bytes | Iterable[bytes]) -> None:
+    with write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path.resolve(), content)
-    except OSError as error:
-        raise InputError(describe_write_failure(path, error)) from error
 
 
 def check_file(path: Path, flag: str, suffixes: tuple[str, ...], force: bool) -> None:
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{flag} must end in {' or '.join(suffixes)}, but got {path}.")
-    try:
+    with write_errors(path):
         if path.is_dir():
             raise InputError(f"{path} is a folder. Choose another {flag}.")
         if path.exists() and not force:
             raise InputError(f"{path} exists. Choose another {flag}, or pass --force.")
-    except OSError as error:
-        raise InputError(describe_write_failure(path, error)) from error
 
 
 def check_destination(out: Path, *, force: bool, is_ours: bool, kind: str) -> None:

@@ -1,13 +1,13 @@
 """CSV files that a spreadsheet opens as written, and in which text never runs as a formula."""
 
+import codecs
 import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fedsift_base.errors import InputError
-from fedsift_base.files import describe_write_failure
+from fedsift_base.files import write_file
 
 FORMULA = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
 PLAIN_NUMBER = re.compile(r"-\d+(\.\d+)?")
@@ -44,14 +44,4 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
 
 def write_lines(path: Path, lines: Iterable[str], encoding: str) -> None:
     """Write the lines as they come. `path` changes only once all are there."""
-    partial = path.resolve().with_name(f".{path.name}.partial")
-    try:
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("w", encoding=encoding, errors="backslashreplace", newline="") as f:
-                f.writelines(lines)
-            partial.replace(path.resolve())
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(describe_write_failure(path, error)) from error
+    write_file(path, codecs.iterencode(lines, encoding, "backslashreplace"))

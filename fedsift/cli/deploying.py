@@ -9,6 +9,7 @@ import typer
 import fedsift
 from fedsift.cli.flags import ExplainedCommand
 from fedsift.cli.terminal import say
+from fedsift_base.events import log
 
 Name = Annotated[str, typer.Argument(metavar="CLIENT", help="The client's name.")]
 Folder = Annotated[Path, typer.Option("--dir", help="What `provision init` had as --out.")]
@@ -48,7 +49,6 @@ def serve(
     shard: Annotated[Path | None, typer.Option(help="A client's data.")] = None,
 ) -> None:
     """Be the coordinator or a client, until stopped. The containers run this."""
-    log = logging.getLogger("fedsift")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     fedsift.serve(folder, shard=shard)

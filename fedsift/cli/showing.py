@@ -24,20 +24,11 @@ def demo(
     """Compare the strategies on a noisy, skewed scene of small digits."""
     with showing_progress(brief=True):
         results = fedsift.demo(out, force=force)
-    show_table(
-        ["strategy", "method", "accuracy", "samples", "MB sent", "seconds"],
-        (
-            [
-                *row,
-                f"{s.accuracy:.1%}",
-                f"{s.samples:,}",
-                f"{s.bytes / 1e6:,.0f}",
-                f"{s.seconds:.1f}",
-            ]
-            for row, s in results.items()
-        ),
-        left=2,
+    rows = (
+        [*row, f"{s.accuracy:.1%}", f"{s.samples:,}", f"{s.bytes / 1e6:,.0f}", f"{s.seconds:.1f}"]
+        for row, s in results.items()
     )
+    show_table(["strategy", "method", "accuracy", "samples", "MB sent", "seconds"], rows, left=2)
     say(f"The report is in {results.report}")
 
 
@@ -61,18 +52,12 @@ def inspect(
     recipe = facts.recipe or {"dataset": facts.dataset}
     say(", ".join(f"{k}: {v}" for k, v in recipe.items() if isinstance(v, str | int)))
     few = len(facts.classes) <= MOST_CLASSES_SHOWN
-    show_table(
-        ["client", "size", "wrong", *(facts.classes if few else ["classes"])],
-        (
-            [
-                client.name,
-                f"{client.size:,}",
-                "?" if client.flipped is None else f"{client.flipped / client.size:.1%}",
-                *map(str, client.class_counts if few else [sum(map(bool, client.class_counts))]),
-            ]
-            for client in facts.clients
-        ),
-    )
+    rows = []
+    for client in facts.clients:
+        wrong = "?" if client.flipped is None else f"{client.flipped / client.size:.1%}"
+        counts = client.class_counts if few else [sum(map(bool, client.class_counts))]
+        rows.append([client.name, f"{client.size:,}", wrong, *map(str, counts)])
+    show_table(["client", "size", "wrong", *(facts.classes if few else ["classes"])], rows)
     for note in facts.notes:
         say(f"Note: {note}")
     if plot:

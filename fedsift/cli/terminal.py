@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
-from fedsift_base.events import Advanced, RoundFinished
+from fedsift_base.events import Advanced, RoundFinished, log
 
 # With the marks that reverse the reading direction, and a file name's undecodable bytes.
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -35,9 +35,8 @@ def complain(text: str) -> None:
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     for index, heading in enumerate(headings):
-        table.add_column(
-            _plain(heading), justify="left" if index < left else "right", overflow="fold"
-        )
+        side: JustifyMethod = "left" if index < left else "right"
+        table.add_column(_plain(heading), justify=side, overflow="fold")
     for row in rows:
         table.add_row(*map(_plain, row))
     Console(width=None if Console().is_terminal else UNLIMITED_WIDTH).print(table)
@@ -69,11 +68,10 @@ class _Display(logging.Handler):
 
 @contextmanager
 def showing_progress(*, verbose: bool = False, brief: bool = False) -> Iterator[None]:
-    console, log = Console(soft_wrap=True), logging.getLogger("fedsift")
+    console = Console(soft_wrap=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    is_hidden = not console.is_terminal
+    with Progress(*columns, console=console, transient=True, disable=is_hidden) as bar:
         display = _Display(bar, brief)
         log.addHandler(display)
         log.setLevel(logging.DEBUG if verbose else logging.INFO)

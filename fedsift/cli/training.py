@@ -100,20 +100,13 @@ def _show_plan(cells: list["CellStatus"]) -> None:
     keys = varying_keys(points)
     say(f"Every cell: {describe(points[0], [key for key in points[0] if key not in keys])}")
     keys = [key for key in keys if key != "rounds"]
-    show_table(
-        [*keys, "state", "rounds", "samples", "TFLOP"],
-        (
-            [
-                *(str(point.get(key, "")) for key in keys),
-                cell.state,
-                f"{cell.rounds_done}/{cell.settings['rounds']}",
-                "?" if cell.samples is None else f"{cell.samples:,}",
-                "?" if cell.flops is None else _teraflops(cell.flops),
-            ]
-            for cell, point in zip(cells, points, strict=True)
-        ),
-        left=len(keys) + 1,
-    )
+    rows = []
+    for cell, point in zip(cells, points, strict=True):
+        rounds = f"{cell.rounds_done}/{cell.settings['rounds']}"
+        seen = "?" if cell.samples is None else f"{cell.samples:,}"
+        cost = "?" if cell.flops is None else _teraflops(cell.flops)
+        rows.append([*(str(point.get(key, "")) for key in keys), cell.state, rounds, seen, cost])
+    show_table([*keys, "state", "rounds", "samples", "TFLOP"], rows, left=len(keys) + 1)
     left = [(c, 1 - c.rounds_done / c.settings["rounds"]) for c in cells if not c.summary]
     say(f"{len(cells)} cell(s): {len(cells) - len(left)} finished, {len(left)} to run.")
     if any(cell.flops is None for cell, _ in left):

@@ -1,14 +1,13 @@
 """The folder from which a party builds its image, made from the installed fedsift."""
 
 import shutil
-import tomllib
 from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from fedsift.simulation.bundle import ROOT
+from fedsift.simulation.bundle import PACKAGED, PYPROJECT, ROOT, pyproject
 from fedsift_base.registry import APP_PACKAGES
 
 HERE = Path(__file__).parent
@@ -23,10 +22,7 @@ def docker_file(name: str) -> Path:
 
 def requirements() -> str:
     """The versions installed here, so that all parties compute alike. No party needs Ray."""
-    if (HERE / "docker").exists():
-        needed = metadata.requires("fedsift") or []
-    else:  # an editable install's metadata lags behind the checkout
-        needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    needed = pyproject()["project"]["dependencies"]
     names = sorted({r.name for r in map(Requirement, needed) if r.marker is None} - {"ray"})
     return "".join(f"{name}=={Version(metadata.version(name)).public}\n" for name in names)
 
@@ -40,6 +36,7 @@ def write_image_context(folder: Path) -> None:
     code, ignored = folder / "code", shutil.ignore_patterns("__pycache__")
     for package in ("fedsift", *APP_PACKAGES):
         shutil.copytree(ROOT / package, code / package, ignore=ignored)
+    shutil.copyfile(PYPROJECT, code / PACKAGED)
     version = metadata.version("fedsift")
     record = code / f"fedsift-{version}.dist-info"  # run folders note the version from this
     record.mkdir()

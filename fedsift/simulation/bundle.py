@@ -1,49 +1,30 @@
 """The Flower app as a folder, made from the installed packages."""
 
 import shutil
+import tomllib
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from fed_protocol.settings import Settings
-
 ROOT = Path(__file__).parents[2]  # the checkout, or site-packages
-# What a run executes. A client pins it and has it reviewed, so importers and data sets stay out.
-INCLUDED = [
-    "/server_app/**/*.py",
-    "/client_app/**/*.py",
-    "/strategies/**/*.py",
-    "/fed_protocol/**/*.py",
-    "/noisy_learning/**/*.py",
-    "/noisy_data/__init__.py",
-    "/noisy_data/schema/**/*.py",
-    "/noisy_data/storage/**/*.py",
-    "/fedsift_base/**/*.py",
-]
+PACKAGED = Path("fedsift", "pyproject.toml")  # where a wheel and an image carry it
+PYPROJECT = ROOT / (PACKAGED if (ROOT / PACKAGED).exists() else "pyproject.toml")
 
 
-def app_table() -> dict[str, Any]:
-    """The `[tool.flwr.app]` table. The checkout's pyproject.toml has the same one."""
-    return {
-        "publisher": "fedsift",
-        "fab-include": INCLUDED,
-        "components": {"serverapp": "server_app.app:app", "clientapp": "client_app.app:app"},
-        "config": Settings().model_dump() | {"resume": ""},
-    }
+def pyproject() -> dict[str, Any]:
+    return tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))
 
 
 def write_app(folder: Path) -> None:
-    for pattern in INCLUDED:
+    flwr = pyproject()["tool"]["flwr"]
+    for pattern in flwr["app"]["fab-include"]:
         for file in ROOT.glob(pattern.removeprefix("/")):
             copy = folder / file.relative_to(ROOT)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-    project = {
-        "name": "fedsift",
-        "version": "0.0.0",
-        "description": "fedsift",
-        "license": "Apache-2.0",
-    }
-    content = {"project": project, "tool": {"flwr": {"app": app_table()}}}
+    # Nothing else of the project's file, so that no other edit of it changes the bundle's hash.
+    project = {key: pyproject()["project"][key] for key in ("name", "license")}
+    project |= {"version": "0.0.0", "description": "fedsift"}
+    content = {"project": project, "tool": {"flwr": flwr}}
     (folder / "pyproject.toml").write_text(tomli_w.dumps(content), encoding="utf-8")

@@ -1,7 +1,6 @@
 """Start `flwr run`, relay its progress, and find out how it really ended."""
 
 import json
-import logging
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +12,7 @@ import torch
 from fedsift.simulation.bundle import write_app
 from fedsift.simulation.superlink import SuperLink, simulation_superlink
 from fedsift_base.errors import RunError
+from fedsift_base.events import log
 from fedsift_base.registry import refuse_hidden_packages
 from server_app.relay import Relay
 from server_app.runner.local_grid import WORKERS_A_GPU, cores
@@ -20,8 +20,6 @@ from server_app.runner.preflight import Plan
 
 COMPLETED = "finished:completed"
 STATUS_SECONDS = 60
-
-log = logging.getLogger("fedsift")
 
 
 def run_in_simulation(plan: Plan, run_config: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ import re
 import sys
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.util import find_spec, resolve_name
@@ -59,14 +60,11 @@ def data_fingerprint(path: Path, leave_out: Path | None = None) -> str:
     try:
         files = {file: file.stat() for file in _files_of(path, leave_out)}
         is_small = sum(stat.st_size for stat in files.values()) <= MOST_BYTES_READ
-        return checksum_of(
-            {
-                file.relative_to(path).as_posix(): (
-                    sha256_of(file) if is_small else (s.st_size, s.st_mtime_ns, s.st_ctime_ns)
-                )
-                for file, s in files.items()
-            }
-        )
+        digests = {
+            file: sha256_of(file) if is_small else (s.st_size, s.st_mtime_ns, s.st_ctime_ns)
+            for file, s in files.items()
+        }
+        return checksum_of({file.relative_to(path).as_posix(): digests[file] for file in files})
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
@@ -182,13 +180,11 @@ def _candidates(top: str, below: list[str]) -> Iterator[Path]:
 def _imports(source: bytes, package: str) -> list[str]:
     """Every name in an import statement that may be a module's."""
     names: list[str] = []
-    try:
+    with suppress(SyntaxError, ImportError, ValueError):  # whoever imports it will be told
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):
                 names += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
                 base = resolve_name("." * node.level + (node.module or ""), package)
                 names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    except (SyntaxError, ImportError, ValueError):
-        pass  # whoever imports it will be told
     return names

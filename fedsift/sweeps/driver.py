@@ -16,14 +16,8 @@ import numpy as np
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from fedsift.sweeps.protocol import (
-    CellEnded,
-    CellSpec,
-    Heartbeat,
-    SweepEnded,
-    SweepSpec,
-    WorkerLost,
-)
+from fedsift.sweeps import protocol
+from fedsift.sweeps.protocol import CellEnded, CellSpec, SweepSpec
 from fedsift.sweeps.transfer import files_in, merge_run, pack
 from fedsift.sweeps.worker import CellFiles, Update, run_locally, run_on_node
 from fedsift_base.errors import InputError, RunError
@@ -94,7 +88,7 @@ class Driver:
             for updates in ready:
                 self._take(updates)
             if time.monotonic() - tick >= TICK_SECONDS:
-                send(Heartbeat())
+                send(protocol.Heartbeat())
                 tick = time.monotonic()
 
     def _submit(self) -> None:
@@ -161,7 +155,7 @@ class Driver:
         else:
             self._retried.add(cell.run)
             self._waiting.appendleft(cell)
-            send(WorkerLost(run=cell.run))
+            send(protocol.WorkerLost(run=cell.run))
             return
         send(CellEnded(run=cell.run, error=text, details=str(error)))
 
@@ -199,7 +193,7 @@ def drive(spec: SweepSpec) -> None:
     Driver(spec).run()
     if spec.address:
         ray.shutdown()
-    send(SweepEnded())
+    send(protocol.SweepEnded())
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """Run the unfinished cells through a Ray driver, and keep the manifest and the user up to date."""
 
-import logging
 import os
 import socket
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from subprocess import PIPE
@@ -16,29 +16,20 @@ import torch
 from fed_protocol.settings import Settings
 from fedsift.simulation.guard import start_guarded
 from fedsift.simulation.superlink import private_environment
+from fedsift.sweeps import protocol
 from fedsift.sweeps.cache_keys import REGISTRIES, code_fingerprint, named_code
 from fedsift.sweeps.cells import Cell
 from fedsift.sweeps.manifest import SweepFolder, rounds_done, summary_of
 from fedsift.sweeps.naming import describe, varying_keys
-from fedsift.sweeps.protocol import (
-    CellEnded,
-    CellSpec,
-    CellStarted,
-    Heartbeat,
-    SweepEnded,
-    SweepSpec,
-    WorkerLost,
-)
+from fedsift.sweeps.protocol import CellSpec, SweepSpec
 from fedsift_base.errors import InputError, RunError
-from fedsift_base.events import Advanced, Event, emit
+from fedsift_base.events import Advanced, Event, emit, log
 from server_app.relay import Relay
 from server_app.runner.local_grid import cores
 
 CONNECT_SECONDS = 10
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 MANY_MACHINES = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-
-log = logging.getLogger("fedsift")
 
 
 def run_cells(cells: list[Cell], folder: SweepFolder, address: str | None, workers: int) -> None:
@@ -98,20 +89,20 @@ class _Progress:
 
     def take(self, event: Event) -> None:
         match event:
-            case WorkerLost(run=run):
+            case protocol.WorkerLost(run=run):
                 log.warning("%s: Its worker was lost. Trying once more.", self._names[run])
-            case CellStarted(run=run):
+            case protocol.CellStarted(run=run):
                 self._running.add(run)
                 log.debug("Began %s.", self._names[run])
-            case CellEnded():
+            case protocol.CellEnded():
                 self._end(event)
-            case Heartbeat():
+            case protocol.Heartbeat():
                 self._done |= {run: rounds_done(self._folder.path / run) for run in self._running}
                 done, total = sum(self._done.values()), sum(self._rounds.values())
                 text = f"Round {done}/{total}: {len(self._running)} cell(s) running"
                 emit(Advanced(text=text, done=done, total=total))
 
-    def _end(self, event: CellEnded) -> None:
+    def _end(self, event: protocol.CellEnded) -> None:
         self._folder.note_attempt(event.run, event.error, event.seconds)
         self._running.discard(event.run)
         self._done[event.run] = self._rounds[event.run]
@@ -131,12 +122,10 @@ def names_by_run(cells: list[Cell]) -> dict[str, str]:
 
 
 def host_and_port(address: str) -> tuple[str, int]:
-    try:
+    with suppress(ValueError):
         parts = urlsplit(f"//{address}")
         if parts.hostname and parts.port and parts.netloc == address:
             return parts.hostname, parts.port
-    except ValueError:
-        pass
     raise InputError(
         f"--ray-address must be the HOST:PORT that `ray start --head` printed, not '{address}'. "
         "Start the sweep on one of the cluster's machines."
@@ -166,7 +155,7 @@ def run_driver(spec: SweepSpec, take: Callable[[Event], None]) -> None:
         with start_guarded(command, environment, Path(os.sep), PIPE) as guard:
             assert guard.stdout is not None
             for line in guard.stdout:
-                if isinstance(relay.take(line), SweepEnded):
+                if isinstance(relay.take(line), protocol.SweepEnded):
                     return
     kept = "Ray stopped before the sweep's end. Finished rounds are kept: run the sweep again."
     raise RunError(relay.cause(kept))

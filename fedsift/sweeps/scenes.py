@@ -1,7 +1,6 @@
 """A sweep's scenes: their recipes, which are `build`'s arguments, and each built once."""
 
 import filecmp
-import logging
 import os
 import shutil
 from collections.abc import Callable, Mapping
@@ -18,6 +17,7 @@ from fedsift.api.scenes import build, inspect
 from fedsift.sweeps.cache_keys import RELEASED, data_fingerprint, folder_name
 from fedsift.sweeps.manifest import FACTS, SCENES
 from fedsift_base.errors import InputError, suggest
+from fedsift_base.events import log
 from fedsift_base.files import write_whole
 from noisy_data.datasets import SOURCES
 from noisy_data.inspection import Inspection
@@ -45,8 +45,6 @@ PUBLISHED = {
     "cifar100n": (50_000, 100, COLOUR),
     "clothing1m": (64_000, 14, (256, 256, 3)),
 }
-
-log = logging.getLogger("fedsift")
 
 
 def checked_recipe_value(key: str, value: object) -> Any:

@@ -10,7 +10,7 @@ from fedsift.sweeps.manifest import SweepFolder
 from fedsift.sweeps.naming import describe
 from fedsift.sweeps.scenes import SceneStore
 from fedsift_base.errors import InputError, RunError, noting, raise_all
-from fedsift_base.files import describe_write_failure
+from fedsift_base.files import write_errors
 from fedsift_base.registry import search_current_folder
 from noisy_data.datasets import SourceError
 from noisy_learning.training.devices import resolve_device
@@ -75,18 +75,15 @@ def sweep(
         errors = folder.errors() if folder else {}
         return [cell.status(path, failed=cell.run in errors) for cell in cells]
 
-    try:
-        with folder.locked():
-            if folder.manifest is None:  # an earlier grid's stays until this one is known to work
-                folder.list_cells(title, [cell.record() for cell in cells])
-            _provide_scenes(cells, store, folder.path, problems)
-            cells = plan_cells(choices, store, checker, problems)
-            note_extended_runs(cells, folder.path, problems)
-            raise_all(problems)
+    with write_errors(folder.path, RunError), folder.locked():
+        if folder.manifest is None:  # an earlier grid's stays until this one is known to work
             folder.list_cells(title, [cell.record() for cell in cells])
-            run_cells(cells, folder, ray_address, workers)
-    except OSError as error:
-        raise RunError(describe_write_failure(folder.path, error)) from error
+        _provide_scenes(cells, store, folder.path, problems)
+        cells = plan_cells(choices, store, checker, problems)
+        note_extended_runs(cells, folder.path, problems)
+        raise_all(problems)
+        folder.list_cells(title, [cell.record() for cell in cells])
+        run_cells(cells, folder, ray_address, workers)
     _raise_failures(cells, folder)
     return [cell.status(path) for cell in cells]
 

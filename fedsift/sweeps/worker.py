@@ -22,11 +22,7 @@ from fed_protocol.run_format import is_run
 from fed_protocol.settings import Settings
 from fedsift.sweeps.cache_keys import VERSION, code_fingerprint
 from fedsift.sweeps.node_cache import NodeCache
-from fedsift.sweeps.protocol import (
-    CellEnded,
-    CellSpec,
-    CellStarted,
-)
+from fedsift.sweeps.protocol import CellEnded, CellSpec, CellStarted
 from fedsift.sweeps.transfer import Files, pack, unpack
 from fedsift_base.errors import InputError, RunError
 from fedsift_base.events import Event, RoundFinished, subscribed

@@ -1,19 +1,18 @@
 import re
-import tomllib
 
 import pytest
 
 from fed_protocol.settings import Settings, read_settings_file
-from fedsift.simulation.bundle import app_table
+from fedsift.simulation.bundle import pyproject
 from fedsift_base.errors import InputError
 from strategies import STRATEGIES
 from tests.conftest import ROOT
 
 
-def test_pyproject_declares_the_same_app_as_the_simulation_builds():
-    assert (
-        tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"] == app_table()
-    )
+def test_pyproject_declares_every_setting_with_its_default():
+    declared = pyproject()["tool"]["flwr"]["app"]["config"]
+
+    assert declared == Settings().model_dump() | {"resume": ""}
 
 
 def test_the_help_names_every_strategy():

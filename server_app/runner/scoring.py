@@ -28,13 +28,13 @@ class Score:
 
 class Scorer:
     def __init__(self, plan: Plan, grid: Grid) -> None:
-        job, test = plan.job, plan.federation.test
+        job, test, device = plan.job, plan.federation.test, plan.network.device
         self.evaluated_on = TEST if test else HOLDOUT
         self._plan = plan
         self._grid = grid
         # On one machine, the workers' cores are idle while the server scores.
         self._workers = worker_count(plan) if plan.federation.scene else 1
-        self._test = test and Samples(test, job.task, job.augmentation(), plan.network.device)
+        self._test = Samples(test, job.task, job.augmentation(), device) if test else None
 
     def score(
         self,

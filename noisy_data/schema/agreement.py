@@ -5,9 +5,30 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from fedsift_base.errors import InputError
+from fedsift_base.events import log
 from noisy_data.schema.names import commonest, lacking, listed, name_key, union
 from noisy_data.schema.task import Ints, Task
 from noisy_data.storage.shard import Shard
+
+TEST_SHARD = "the test shard"
+
+
+def agree(tasks: Mapping[str, Task], sizes: Sequence[int], test: Task | None = None) -> Task:
+    """The task of a new run among the named clients. A mismatch is raised, and a doubt logged."""
+    if found := mismatches({TEST_SHARD: test, **tasks}, TEST_SHARD) if test else mismatches(tasks):
+        heading = (
+            "The parties' data do not match. Import again with the same --classes, "
+            "--image-size and columns, or leave the client out."
+        )
+        raise InputError("\n  - ".join([heading, *found]), problems=found)
+    for doubt in doubts(tasks):
+        log.warning("%s", doubt)
+    # The scaling is the clients' alone: nothing is learnt from the test shard's samples.
+    task = pooled(list(tasks.values()), sizes, test.classes if test else ())
+    if len(task.classes) < 2:
+        raise InputError(f"All clients together have just one class, {task.classes[0]!r}.")
+    return task
 
 
 def shareable(shard: Shard, fewest_rows: int) -> Task:

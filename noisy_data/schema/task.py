@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fedsift_base.registry import look_up
 from noisy_data.schema.columns import Column, Values
-from noisy_data.schema.input_types import IMAGES, INPUT_TYPES, TABLE
+from noisy_data.schema.input_types import EMBEDDINGS, IMAGES, INPUT_TYPES, TABLE, TEXT
 
 if TYPE_CHECKING:
     from noisy_data.schema.input_types.base import InputType
@@ -39,7 +40,10 @@ class LazyImages(ABC):
 Images = NDArray[np.uint8]
 """Samples x height x width x channels."""
 
-Inputs = Images | LazyImages | Values
+Texts = NDArray[np.object_]
+Embeddings = NDArray[np.float32]
+
+Inputs = Images | LazyImages | Values | Texts | Embeddings
 Ints = NDArray[np.int64]
 
 
@@ -56,12 +60,37 @@ class Task(BaseModel):
     # Left out of the JSON at their defaults, so that they do not change a checksum.
     columns: tuple[Column, ...] = Field((), exclude_if=lambda columns: not columns)
     fixed_classes: bool = Field(False, exclude_if=lambda fixed: not fixed)  # by `--classes`
+    text_column: str = Field("", exclude_if=lambda name: not name)  # where `predict` looks
 
     @property
     def input_type(self) -> "InputType":
         """The kind of input. A user's own data set is named after it; published ones are images."""
         name = self.dataset if self.dataset in INPUT_TYPES else IMAGES
         return cast("InputType", look_up("input type", name, INPUT_TYPES)(self))
+
+    def embedded(self, width: int, std: float = 1.0) -> "Task":
+        """The same classes, for a backbone's vectors. A model gets them divided by `std`."""
+        return Task(
+            dataset=EMBEDDINGS,
+            classes=self.classes,
+            shape=(1, 1, width),
+            mean=(0.0,),
+            std=(std,),
+            fixed_classes=self.fixed_classes,
+        )
+
+    @classmethod
+    def of_text(cls, classes: Sequence[str], column: str, fixed_classes: bool = False) -> Self:
+        """Its shape means nothing until it is `embedded`."""
+        return cls(
+            dataset=TEXT,
+            classes=tuple(classes),
+            shape=(1, 1, 1),
+            mean=(0.0,),
+            std=(1.0,),
+            fixed_classes=fixed_classes,
+            text_column=column,
+        )
 
     @classmethod
     def of_table(
@@ -76,3 +105,17 @@ class Task(BaseModel):
             columns=tuple(columns),
             fixed_classes=fixed_classes,
         )
+
+
+def save_array(path: Path, array: NDArray[Any] | LazyImages) -> None:
+    if isinstance(array, LazyImages):
+        header = {"descr": "|u1", "fortran_order": False, "shape": array.shape}
+        pieces = iter(array)
+    else:
+        array = np.ascontiguousarray(array)
+        header, pieces = dict(np.lib.format.header_data_from_array_1_0(array)), iter([array])
+    # `np.save` reports a full disk without an error number; a plain write does.
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for piece in pieces:
+            file.write(piece.data)

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from fedsift_base.errors import InputError
 from fedsift_base.files import sha256_of
 from fedsift_base.manifest import Manifest
-from noisy_data.schema.task import Inputs, Ints, LazyImages, Task
+from noisy_data.schema.task import Embeddings, Inputs, Ints, Task, save_array
+from noisy_data.storage.photos import PHOTO_SIZES, PHOTOS, Photos
 
-INPUTS, LABELS, IDS, NAMES = "inputs.npy", "labels.npy", "ids.npy", "names.json"
+LABELS, IDS, NAMES = "labels.npy", "ids.npy", "names.json"
 HOLDOUT = "holdout"  # a shard within a shard, which is scored on and never trained on
 HOLDOUT_MANIFEST = f"{HOLDOUT}/shard.json"
 RESTORE = "Copy the shard again, or rebuild the scene."
@@ -45,11 +46,38 @@ def checksum_of(value: object) -> str:
 class Shard:
     folder: Path
     manifest: ShardManifest
+    embeddings: Embeddings | None = field(default=None, compare=False, repr=False)
 
     @property
     def inputs(self) -> NDArray[Any]:
-        """`Images`, or a table's `Values`."""
-        return _mapped(self.folder / INPUTS, self.manifest.checksum)
+        """The samples as their input type stores them: pixels, a table's values or texts."""
+        if self.embeddings is not None:
+            return self.embeddings
+        kind = self.manifest.task.input_type
+        return _loaded(kind.load, self.folder / kind.file, self.manifest.checksum)
+
+    @property
+    def photos(self) -> Photos | None:
+        return Photos.open(self.folder) if PHOTOS in self.manifest.files else None
+
+    def originals(self) -> Sequence[Any]:
+        """What a backbone reads: RGB images, as large as they were kept, or texts."""
+        photos = self.photos
+        return self.manifest.task.input_type.originals(self.inputs, photos and photos.jpeg)
+
+    @property
+    def inputs_checksum(self) -> str:
+        """Covers the `originals` alone, so corrected labels leave it as it is."""
+        others = (LABELS, IDS, NAMES, HOLDOUT_MANIFEST)
+        return checksum_of({f: sha for f, sha in self.manifest.files.items() if f not in others})
+
+    def embedded(self, embeddings: Embeddings) -> "Shard":
+        """The same shard with these vectors, samples x features, as its inputs."""
+        if embeddings.ndim != 2 or len(embeddings) != self.manifest.size:
+            raise ValueError(f"{self.manifest.size} samples cannot have {embeddings.shape} vectors")
+        task = self.manifest.task.embedded(embeddings.shape[1])
+        manifest = self.manifest.model_copy(update={"task": task})
+        return replace(self, manifest=manifest, embeddings=embeddings)
 
     @property
     def labels(self) -> Ints:
@@ -77,22 +105,8 @@ class Shard:
 
 # Each map holds a file descriptor, and a scene may have more shards than a process has those.
 @lru_cache(maxsize=128)
-def _mapped(path: Path, checksum: str) -> NDArray[Any]:
-    return np.asarray(np.load(path, mmap_mode="r"))
-
-
-def save_array(path: Path, array: NDArray[Any] | LazyImages) -> None:
-    if isinstance(array, LazyImages):
-        header = {"descr": "|u1", "fortran_order": False, "shape": array.shape}
-        pieces = iter(array)
-    else:
-        array = np.ascontiguousarray(array)
-        header, pieces = dict(np.lib.format.header_data_from_array_1_0(array)), iter([array])
-    # `np.save` reports a full disk without an error number; a plain write does.
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
-        for piece in pieces:
-            file.write(piece.data)
+def _loaded(load: Callable[[Path], NDArray[Any]], path: Path, checksum: str) -> NDArray[Any]:
+    return load(path)
 
 
 @dataclass(frozen=True)
@@ -103,20 +117,29 @@ class Part:
     labels: Ints
     ids: Ints
     names: Sequence[str] | None = None
+    photos: Photos | None = None
 
     def take(self, rows: Ints) -> "Part":
         names = None if self.names is None else [self.names[row] for row in rows]
-        return Part(self.inputs[rows], self.labels[rows], self.ids[rows], names)
+        photos = self.photos and self.photos.take(rows)
+        return Part(self.inputs[rows], self.labels[rows], self.ids[rows], names, photos)
+
+    def stored_bytes(self, task: Task) -> int:
+        photo_bytes = self.photos.nbytes if self.photos else 0
+        return task.input_type.stored_bytes(self.inputs) + photo_bytes
 
 
 def write_shard(
     folder: Path, task: Task, part: Part, holdout: Part | None = None, name: str = ""
 ) -> ShardManifest:
     folder.mkdir(exist_ok=True)
-    arrays: dict[str, Inputs | Ints] = {INPUTS: part.inputs, LABELS: part.labels, IDS: part.ids}
-    for file, array in arrays.items():
-        save_array(folder / file, array)
-    files = list(arrays)
+    task.input_type.save(folder / task.input_type.file, part.inputs)
+    save_array(folder / LABELS, part.labels)
+    save_array(folder / IDS, part.ids)
+    files = [task.input_type.file, LABELS, IDS]
+    if part.photos and part.photos.nbytes:
+        part.photos.save(folder)
+        files += [PHOTOS, PHOTO_SIZES]
     if part.names is not None:
         (folder / NAMES).write_text(json.dumps(list(part.names), indent=0))
         files.append(NAMES)

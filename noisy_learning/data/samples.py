@@ -56,6 +56,14 @@ class Samples:
             inputs = self._preprocessing.of_rows(rows, augment=augment)
         return Batch(inputs, self.labels[indices], indices)
 
+    def features(self) -> Tensor:
+        """Return what a linear model sees of every sample: float32, samples x features.
+
+        That is an embedding, a table's row standardised and one-hot, or normalised pixels.
+        """
+        parts = torch.arange(len(self), device=self.device).split(self._scoring_batch)
+        return torch.cat([self.batch(part, augment=False).inputs.flatten(1) for part in parts])
+
     @torch.no_grad()
     def logits(
         self, model: nn.Module, indices: Tensor | None = None, *, augment: bool = False

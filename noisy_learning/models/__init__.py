@@ -8,6 +8,7 @@ from noisy_data.schema.task import Task
 
 MODELS = {
     "cnn": "noisy_learning.models.cnn:CNN",
+    "linear": "noisy_learning.models.linear:Linear",
     "mlp": "noisy_learning.models.mlp:MLP",
     "vgg16": "noisy_learning.models.vgg:VGG16",
     "resnet18": "noisy_learning.models.resnet:ResNet18",

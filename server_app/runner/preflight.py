@@ -140,7 +140,7 @@ def _strategy_class(name: str) -> type[RoundStrategy]:
 
 def _check_inputs(job: Job) -> None:
     settings, inputs, problems = job.settings, job.task.input_type, []
-    if not inputs.is_image and settings.model in MODELS.keys() - {"mlp"}:
+    if not inputs.is_image and settings.model in MODELS.keys() - {"linear", "mlp"}:
         problems.append(f"--model {settings.model} is for images. For {inputs.noun}, use mlp.")
     if not inputs.is_image and settings.augment not in ("auto", "none"):
         problems.append(f"--augment {settings.augment} is for images, not {inputs.noun}.")

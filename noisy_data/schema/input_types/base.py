@@ -3,15 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL.Image import Image
 
-from noisy_data.schema.task import Inputs, Task
+from noisy_data.schema.task import Inputs, Task, save_array
 
 Encode = Callable[[NDArray[Any]], NDArray[Any]]
+Jpeg = Callable[[int], bytes]
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,14 @@ class InputType(ABC):
     """How the inputs of `task` are stored, agreed on, batched, reviewed and predicted on.
 
     Attributes:
+        name: Its key in `INPUT_TYPES`.
         noun: What a message calls such data, as in "cannot train on a table".
         is_image: Whether a model gets pixels, which suit convolutions and augmentation. Otherwise
             it gets a vector, of shape features x 1 x 1.
+        takes_backbone: Whether a pretrained backbone can embed its `originals`.
+        needs_backbone: Whether a model can read it in no other way.
+        is_listed_in_audit: Whether the audit's CSV file has the cells of its `preview`.
+        file: Where a shard keeps the inputs.
         reader: The import path of a function `(path, options, task) -> Listing` that reads new
             files for a prediction. It is a path because the bundle holds no importer.
 
@@ -30,17 +37,35 @@ class InputType(ABC):
         'grey images, 28 wide and 28 high'
     """
 
+    name: ClassVar[str]
     noun: ClassVar[str]
     is_image: ClassVar[bool] = False
+    takes_backbone: ClassVar[bool] = False
+    needs_backbone: ClassVar[bool] = False
+    is_listed_in_audit: ClassVar[bool] = False
+    file: ClassVar[str] = "inputs.npy"
     reader: ClassVar[str]
 
     task: Task
 
     # Storage
 
-    @abstractmethod
+    def save(self, path: Path, inputs: Inputs) -> None:
+        """Write `inputs` as a shard's `file`, without pickling."""
+        save_array(path, inputs)
+
+    @staticmethod
+    def load(path: Path) -> NDArray[Any]:
+        """Return what `save` wrote, as an array whose first axis is the samples."""
+        return np.asarray(np.load(path, mmap_mode="r"))
+
     def stored_bytes(self, inputs: Inputs) -> int:
         """Return the room that `inputs` take in a shard."""
+        return np.asarray(inputs).nbytes
+
+    def originals(self, inputs: Inputs, jpeg: Jpeg | None = None) -> Sequence[Any]:
+        """Return each sample as a backbone reads it. `jpeg` gives a row's larger copy, if any."""
+        return cast(Sequence[Any], inputs)
 
     def measured(self, inputs: Inputs) -> Task:
         """Return the task with the statistics of `inputs`, the samples that will be trained on."""
@@ -97,8 +122,8 @@ class InputType(ABC):
         return []
 
     @abstractmethod
-    def preview(self, sample: Any) -> Image | list[str]:
-        """Return one stored sample as a reviewer sees it: a picture, or cells of plain text."""
+    def preview(self, original: Any) -> Image | list[str]:
+        """Return one of the `originals` as a reviewer sees it: a picture, or cells of plain text."""
 
     @abstractmethod
     def from_array(self, array: ArrayLike) -> Inputs:

@@ -1,8 +1,9 @@
 """Images, stored as uint8 samples x height x width x channels."""
 
-import logging
+import io
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from fedsift_base.errors import InputError
-from noisy_data.schema.input_types.base import InputType, pooled_moments
+from fedsift_base.events import log
+from noisy_data.schema.input_types import IMAGES
+from noisy_data.schema.input_types.base import InputType, Jpeg, pooled_moments
 from noisy_data.schema.task import Inputs, Task
-
-log = logging.getLogger("fedsift")
 
 BLOCK_BYTES = 2**19
 LEVELS = np.arange(256) / 255
@@ -21,12 +22,15 @@ DARK = 16  # 12-bit values in a 16-bit file end here
 
 
 class ImageInput(InputType):
-    noun = "images"
-    is_image = True
+    name = noun = IMAGES
+    is_image = takes_backbone = True
     reader = "noisy_data.importing.unlabelled:list_images"
 
     def stored_bytes(self, inputs: Inputs) -> int:
         return len(inputs) * math.prod(self.task.shape)
+
+    def originals(self, inputs: Inputs, jpeg: Jpeg | None = None) -> Sequence[Image.Image]:
+        return _Originals(inputs, jpeg)
 
     def measured(self, inputs: Inputs) -> Task:
         channels = self.task.shape[2]
@@ -56,8 +60,8 @@ class ImageInput(InputType):
         mean, std = pooled_moments([t.mean for t in tasks], [t.std for t in tasks], sizes)
         return self._normalised_by(mean.tolist(), std.tolist())
 
-    def preview(self, sample: Any) -> Image.Image:
-        return Image.fromarray(sample if sample.shape[2] == 3 else sample[:, :, 0])
+    def preview(self, original: Image.Image) -> Image.Image:
+        return original
 
     def from_array(self, array: ArrayLike) -> Inputs:
         array = np.asarray(array)
@@ -69,3 +73,23 @@ class ImageInput(InputType):
 
     def _normalised_by(self, mean: list[float], std: list[float]) -> Task:
         return self.task.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
+
+
+@dataclass(frozen=True, eq=False)
+class _Originals(Sequence[Image.Image]):
+    """RGB images, each decoded when it is asked for."""
+
+    inputs: Inputs
+    jpeg: Jpeg | None
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, index: Any) -> Any:
+        row = range(len(self))[index]
+        if isinstance(row, range):
+            return [self[each] for each in row]
+        if self.jpeg and (content := self.jpeg(row)):
+            return Image.open(io.BytesIO(content), formats=["JPEG"]).convert("RGB")
+        (pixels,) = self.inputs[row : row + 1]
+        return Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0]).convert("RGB")

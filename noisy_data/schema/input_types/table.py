@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fedsift_base.errors import InputError
 from noisy_data.schema.columns import CATEGORY, NUMBER, Column, Encoder, describe_column
+from noisy_data.schema.input_types import TABLE
 from noisy_data.schema.input_types.base import Encode, InputType, pooled_moments
 from noisy_data.schema.names import commonest, lacking, listed, name_key, union
 from noisy_data.schema.task import Inputs, Task
@@ -18,11 +19,8 @@ KINDS = {NUMBER: "numbers", CATEGORY: "categories"}
 
 
 class TableInput(InputType):
-    noun = "a table"
+    name, noun = TABLE, "a table"
     reader = "noisy_data.importing.unlabelled:list_rows"
-
-    def stored_bytes(self, inputs: Inputs) -> int:
-        return len(inputs) * len(self.task.columns) * 8
 
     def measured(self, inputs: Inputs) -> Task:
         columns = tuple(
@@ -107,8 +105,8 @@ class TableInput(InputType):
     def headings(self) -> list[str]:
         return [column.name for column in self.task.columns]
 
-    def preview(self, sample: Any) -> list[str]:
-        return [_cell(*pair) for pair in zip(self.task.columns, sample, strict=True)]
+    def preview(self, original: Any) -> list[str]:
+        return [_cell(*pair) for pair in zip(self.task.columns, original, strict=True)]
 
     def from_array(self, array: ArrayLike) -> Inputs:
         array = np.asarray(array)

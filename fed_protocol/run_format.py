@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from fedsift_base.errors import InputError
 from fedsift_base.manifest import Manifest
 from noisy_data.schema.task import Task
+from noisy_learning.backbones.spec import BackboneSpec
 
 if TYPE_CHECKING:  # it imports torch, which a report does without
     from fed_protocol.job import Job
@@ -40,6 +41,7 @@ class RunConfig(Manifest):
     versions: dict[str, str]
     sizes: dict[str, int] = {}  # of every client that a deployed run has met
     method_builds_model: bool | None = None  # if not, the model loads without the method
+    backbone: BackboneSpec | None = None  # the model reads its embeddings of the task's inputs
 
     @classmethod
     def of(cls, job: "Job", on: str, scene_checksum: str) -> Self:

@@ -42,8 +42,10 @@ def csv_rows(text: str, separator: str, strict: bool = False) -> Iterator[list[s
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def split_rows(path: Path, text: str) -> tuple[str, Iterator[list[str]]]:
-    """Return the separator and the rows, the empty ones too."""
+def split_rows(path: Path, text: str, separator: str = "") -> tuple[str, Iterator[list[str]]]:
+    """Return the separator, which is found unless given, and the rows, the empty ones too."""
+    if separator:
+        return separator, _checked_rows(path, text, separator)
     if declared := DECLARED_SEPARATOR.match(text):
         return declared[1], _checked_rows(path, text[declared.end() :], declared[1])
     # csv.Sniffer is misled by title rows and decimal commas.

@@ -31,6 +31,7 @@ def build(
     test_share: float | None = None,
     labels: str | Path | None = None,
     label_column: str | None = None,
+    text_column: str | None = None,
     classes: str | Path | None = None,
     id_column: str | None = None,
     ignore: Sequence[str] = (),
@@ -55,7 +56,8 @@ def build(
         partition: `iid`, `noniid-quantity=0.1`, `noniid-labeldir=0.1`, `noniid-#label=3`, or
             `column=NAME` for a client for each value in that column.
         noise: `clean`, `real`, or a kind with its rates, such as `global-sym=0.4`,
-            `local-asym=0.3,0.5` or `matrix=FILE`. docs/scenes.md lists them.
+            `local-asym=0.3,0.5` or `matrix=FILE`. docs/scenes.md lists them. `real=COLUMN` gives
+            the clients a second column of your own labels.
         split_on: Whether the partition sees the `clean` labels or the `corrupted` ones.
         samples: Use a random subset of this many training samples.
         holdout: The share of each shard to set aside, for a deployment to score on.
@@ -64,8 +66,8 @@ def build(
         test: Your own test data, read to the training data's image shape or columns.
         test_labels: The table that labels the test images.
         test_share: Without `test`, the share of your data to test on; 0.2 by default.
-        labels, label_column, classes, id_column, ignore, categorical, image_size, channels, sheet,
-            encoding, decimal, skip_bad: How to read your own files, as in `import_data`.
+        labels, label_column, text_column, classes, id_column, ignore, categorical, image_size,
+            channels, sheet, encoding, decimal, skip_bad: As in `import_data`.
 
     Returns:
         `out`, as a path.

@@ -13,6 +13,7 @@ def import_data(
     out: str | Path,
     labels: str | Path | None = None,
     label_column: str | None = None,
+    text_column: str | None = None,
     classes: str | Path | None = None,
     holdout: float = 0.0,
     corrections: str | Path | None = None,
@@ -30,16 +31,18 @@ def import_data(
 ) -> Path:
     """Turn a folder of images, a table or an npz file into one client's shard.
 
-    The shard holds images as uint8 samples x height x width x channels, or a table as float64
-    samples x columns. It keeps your file names or ids, and appears whole or not at all.
+    The shard holds images as uint8 samples x height x width x channels, with a larger copy of each
+    large one; a table as float64 samples x columns; or texts as they are. It keeps your file names
+    or ids, and appears whole or not at all.
 
     Args:
         path: Images, in a subfolder for each class unless `labels` is given; a CSV, TSV or xlsx
-            table of features; an npz file with `x` (samples x features, or samples x height x
-            width, with or without channels) and `y`; or a shard to correct.
+            table of features or texts; an npz file with `x` (samples x features, or samples x
+            height x width, with or without channels) and `y`; or a shard to correct.
         out: The folder to write.
         labels: The table that labels the images.
         label_column: The labels' column or array, if its name is unusual.
+        text_column: The table's column of texts. It is then the only input.
         classes: A file of all the class names, one on each line. It fixes their order.
         holdout: The share to set aside, to score on.
         corrections: An audit's table, with its `label` column corrected.

@@ -16,6 +16,7 @@ def _reading(text: str, *names: str) -> Any:
 
 Labels = Annotated[Path | None, _reading("A CSV, TSV or xlsx table that labels the images.")]
 LabelColumn = Annotated[str | None, _reading("The labels' column, if its name is unusual.")]
+TextColumn = Annotated[str | None, _reading("The column of texts, which is then the only input.")]
 Classes = Annotated[Path | None, _reading("A file of all the class names, one on each line.")]
 IdColumn = Annotated[str | None, _reading("The column of file names or ids.")]
 Ignore = Annotated[list[str] | None, _reading("Columns that are not features: a,b.")]
@@ -55,7 +56,7 @@ def build(
         typer.Option(
             help="clean, global-sym=0.4, global-asym=0.4, local-sym=0.3,0.5, local-asym=0.3,0.5, "
             "share-sym=SHARE,MIN,MAX, share-asym=SHARE,MIN,MAX, map=FILE,RATE, matrix=FILE, "
-            "real or real=LABELSET."
+            "real, real=LABELSET, or real=COLUMN for a second column of your own labels."
         ),
     ] = "clean",
     split_on: Annotated[
@@ -76,6 +77,7 @@ def build(
     ] = None,
     labels: Labels = None,
     label_column: LabelColumn = None,
+    text_column: TextColumn = None,
     classes: Classes = None,
     id_column: IdColumn = None,
     ignore: Ignore = None,
@@ -103,9 +105,7 @@ def build(
 def import_data(
     path: Annotated[
         Path,
-        typer.Argument(
-            help="A folder of images, a table of features, an npz file, or a shard to correct."
-        ),
+        typer.Argument(help="A folder of images, a table, an npz file, or a shard to correct."),
     ],
     out: Annotated[Path, typer.Option(help="The shard folder to write.")],
     holdout: Annotated[float, typer.Option(help="Share to set aside, to score on.")] = 0.0,
@@ -116,6 +116,7 @@ def import_data(
     force: Force = False,
     labels: Labels = None,
     label_column: LabelColumn = None,
+    text_column: TextColumn = None,
     classes: Classes = None,
     id_column: IdColumn = None,
     ignore: Ignore = None,
@@ -127,7 +128,7 @@ def import_data(
     decimal: Decimal = None,
     skip_bad: SkipBad = False,
 ) -> None:
-    """Turn your own images, table or arrays into a shard."""
+    """Turn your own images, table, texts or arrays into a shard."""
     arguments = given(locals())
     with showing_progress():
         fedsift.import_data(**arguments)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import fedsift
-from fedsift.cli.building import Decimal, Encoding, IdColumn, Sheet, SkipBad
+from fedsift.cli.building import Decimal, Encoding, IdColumn, Sheet, SkipBad, TextColumn
 from fedsift.cli.flags import Force, given
 from fedsift.cli.terminal import showing_progress
 
@@ -32,13 +32,14 @@ def predict(
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
     device: Device = "auto",
     force: Force = False,
+    text_column: TextColumn = None,
     id_column: IdColumn = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
     skip_bad: SkipBad = False,
 ) -> None:
-    """Give the class and the probabilities of new images or rows."""
+    """Give the class and the probabilities of new images, rows or texts."""
     arguments = given(locals())
     with showing_progress():
         fedsift.predict(**arguments)

@@ -18,11 +18,9 @@ THUMBNAIL = 128
 def audit_page(findings: Findings, table_name: str) -> str:
     flagged, shard = int(findings.verdicts.flagged.sum()), findings.shard
     inputs = shard.manifest.task.input_type
-    columns = inputs.headings()
+    columns, originals = inputs.headings(), shard.originals()
     samples = [
-        dict(
-            zip(findings.HEADER, row, strict=True), view=_view(inputs.preview(shard.inputs[row[0]]))
-        )
+        dict(zip(findings.HEADER, row, strict=True), view=_view(inputs.preview(originals[row[0]])))
         for row in islice(findings.rows(), min(max(flagged, FEWEST_SHOWN), MOST_SHOWN))
     ]
     counts = findings.confusion()

@@ -1,14 +1,14 @@
 """An audit of one shard, in the user's own names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
 
-from fedsift.inference.model import TrainedModel, logits_of, task_of
+from fedsift.inference.model import TrainedModel, logits_of_shard, task_of
 from fedsift_base.errors import raise_all
 from noisy_data.schema.agreement import class_positions, differences
 from noisy_data.schema.task import Ints
@@ -41,6 +41,15 @@ class Findings:
             verdict = f"{scores[index]:.6f}", "true" if flagged[index] else "false"
             yield index, self.names[index], self.classes[label], self.classes[suggested], *verdict
 
+    def table(self) -> tuple[Sequence[str], Iterator[Sequence[Any]]]:
+        """The CSV file's header and rows."""
+        inputs = self.shard.manifest.task.input_type
+        if not inputs.is_listed_in_audit:
+            return self.HEADER, self.rows()
+        originals = self.shard.originals()
+        rows = ((*row, *cast(list[str], inputs.preview(originals[row[0]]))) for row in self.rows())
+        return (*self.HEADER, *inputs.headings()), rows
+
     def confusion(self) -> Ints:
         """Counts by given label and suggested class."""
         size = len(self.classes)
@@ -61,7 +70,7 @@ def examine(model: TrainedModel, shard: Shard) -> Findings:
     positions, classes = class_positions(own, task), list(task.classes)
     for position, name in zip(positions, own.classes, strict=True):
         classes[position] = name
-    labels, logits = positions[shard.labels], logits_of(model, shard.inputs, own)
+    labels, logits = positions[shard.labels], logits_of_shard(model, shard)
     counts = agreement(torch.from_numpy(logits), torch.from_numpy(labels)) * len(labels)
     size, agreeing, _, by_chance = counts
     # Where nearly all labels are of one class, no model can do much better than chance.

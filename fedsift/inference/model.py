@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -16,8 +17,12 @@ from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError
 from fedsift_base.events import Advanced, emit
 from fedsift_base.registry import search_current_folder
-from noisy_data.importing.unlabelled import read_unlabelled
+from noisy_data.importing.unlabelled import Unlabelled, read_unlabelled
 from noisy_data.schema.task import Inputs, Task
+from noisy_data.storage.shard import Shard
+from noisy_learning.backbones.cache import embed_cached
+from noisy_learning.backbones.embedding import embed
+from noisy_learning.backbones.finding import locate
 from noisy_learning.data.preprocessing import Preprocessing
 from noisy_learning.methods.base import Method
 from noisy_learning.training.devices import keep_freed_memory, resolve_device
@@ -31,7 +36,8 @@ class TrainedModel:
     Attributes:
         classes: The class names, in the order of the outputs.
         module: The torch network, in eval mode. It takes normalised inputs, samples x channels x
-            height x width, and gives logits, samples x classes.
+            height x width, and gives logits, samples x classes. With a backbone it is the head
+            alone, and takes embeddings times the root of their width, samples x width x 1 x 1.
     """
 
     def __init__(self, run: Path, device: str) -> None:
@@ -44,11 +50,12 @@ class TrainedModel:
             run_id=config.run_id,
             launch_id="",
             settings=Settings.parse(config.settings),
-            task=config.task,
+            task=config.task.embedded(config.backbone.width) if config.backbone else config.task,
             horizon=config.horizon,
             stepwise=config.stepwise,
         )
-        self._task, self._augmentation = job.task, job.augmentation()
+        self._task, self._job = config.task, job
+        self._backbone = locate(config.backbone) if config.backbone else None
         self.classes = job.task.classes
         method, missing = _builder(job, config.method_builds_model)
         self.module = job.blueprint().network(method, 0, self._device).module.eval()
@@ -66,8 +73,8 @@ class TrainedModel:
 
         Args:
             data: A path that `predict` takes, or an array: uint8 images of the run's size, samples
-                x height x width (x channels), or a table's numbers, samples x columns, in the order
-                of the training data.
+                x height x width (x channels); a table's numbers, samples x columns, in the order
+                of the training data; or a list of texts. A single str is a path.
 
         Returns:
             float32, samples x classes, in the order of `classes`. Each row sums to 1.
@@ -81,29 +88,56 @@ class TrainedModel:
             >>> [model.classes[best] for best in shares.argmax(1)]
         """
         if isinstance(data, str | Path):
-            read = read_unlabelled(Path(data), self._task)
-            logits = logits_of(self, read.inputs, read.task)
+            new = read_new(self, Path(data))
         else:
-            logits = logits_of(self, self._task.input_type.from_array(data), self._task)
+            new = Unlabelled((), self._task.input_type.from_array(data), self._task)
+        none = np.empty((0, len(self.classes)), np.float32)
+        logits = np.concatenate([none, *logits_of_new(self, new)])
         return torch.from_numpy(logits).softmax(1).numpy()
 
 
 def task_of(model: TrainedModel) -> Task:
+    """The task of the files that the model reads, before any backbone."""
     return model._task
 
 
-def logits_of(model: TrainedModel, inputs: Inputs, own: Task) -> NDArray[np.float32]:
-    """Return samples x classes. `own` is the task under which the `inputs` are stored."""
-    none = np.empty((0, len(model.classes)), np.float32)
-    return np.concatenate([none, *logits_by_batch(model, inputs, own)])
+def read_new(model: TrainedModel, path: Path, **flags: Any) -> Unlabelled:
+    return read_unlabelled(path, model._task, for_backbone=model._backbone is not None, **flags)
+
+
+def logits_of_new(model: TrainedModel, new: Unlabelled) -> Iterator[NDArray[np.float32]]:
+    """Yield batches of samples x classes. Nothing of new samples is kept in the cache."""
+    if model._backbone is None:
+        return _logits(model, new.inputs, new.task)
+    precision = model._job.settings.precision
+    vectors = embed(model._backbone, new.originals(), device=model._device, precision=precision)
+    return _logits(model, vectors, model._job.task)
+
+
+def as_model_reads(model: TrainedModel, shard: Shard) -> Shard:
+    """The shard itself or, if the model has a backbone, the shard of its embeddings."""
+    if model._backbone is None:
+        return shard
+    vectors = embed_cached(
+        model._backbone,
+        shard.originals(),
+        shard.inputs_checksum,
+        device=model._device,
+        precision=model._job.settings.precision,
+    )
+    return shard.embedded(vectors)
+
+
+def logits_of_shard(model: TrainedModel, shard: Shard) -> NDArray[np.float32]:
+    """Return samples x classes."""
+    read = as_model_reads(model, shard)
+    return np.concatenate(list(_logits(model, read.inputs, read.manifest.task)))
 
 
 @torch.no_grad()
-def logits_by_batch(
-    model: TrainedModel, inputs: Inputs, own: Task
-) -> Iterator[NDArray[np.float32]]:
+def _logits(model: TrainedModel, inputs: Inputs, own: Task) -> Iterator[NDArray[np.float32]]:
     keep_freed_memory()
-    preprocessing = Preprocessing(own, model._task, model._augmentation, model._device)
+    preprocessing = Preprocessing(own, model._job.task, model._job.augmentation(), model._device)
     for start in range(0, len(inputs), preprocessing.scoring_batch):
         end = min(start + preprocessing.scoring_batch, len(inputs))
         logits = model.module(preprocessing.of_rows(np.asarray(inputs[start:end]))).cpu().numpy()

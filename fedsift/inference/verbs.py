@@ -10,11 +10,11 @@ from scipy.special import softmax
 
 from fedsift.inference.audit_page import audit_page
 from fedsift.inference.findings import examine
-from fedsift.inference.model import TrainedModel, logits_by_batch, task_of
+from fedsift.inference.model import TrainedModel, logits_of_new, read_new
 from fedsift_base.errors import InputError
 from fedsift_base.files import check_file, write_file
 from noisy_data.csv_out import csv_bytes, csv_line, encoding_for, write_lines
-from noisy_data.importing.unlabelled import Unlabelled, read_unlabelled
+from noisy_data.importing.unlabelled import Unlabelled
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import open_shard
 
@@ -57,7 +57,8 @@ def audit(
         shard: The shard whose labels to check.
         out: The CSV file to write, a row for each sample and the most suspect first: `index`,
             `sample`, `label`, `suggested`, `score` (the probability that the label is wrong) and
-            `flagged`. A page that shows the most suspect samples goes beside it, as `.html`.
+            `flagged`, and for texts the start of each `text`. A page that shows the most suspect
+            samples goes beside it, as `.html`.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
         force: Whether to replace files that exist.
 
@@ -75,7 +76,7 @@ def audit(
         raise InputError(f"{folder} is a scene. Audit one shard, such as {folder / 'client-0'}.")
     findings = examine(load_model(run, device=device), open_shard(folder))
     html = audit_page(findings, table.name)
-    write_file(table, csv_bytes(findings.HEADER, findings.rows()))
+    write_file(table, csv_bytes(*findings.table()))
     write_file(page, html.encode(errors="replace"))
     for caution in findings.cautions():
         log.warning("%s", caution)
@@ -92,6 +93,7 @@ def predict(
     path: str | Path,
     *,
     out: str | Path,
+    text_column: str | None = None,
     id_column: str | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
@@ -108,6 +110,7 @@ def predict(
             name, and others are left alone.
         out: The CSV file to write, a row for each sample: `sample`, `predicted`, its
             `probability`, and `p(CLASS)` for every class.
+        text_column: The column of texts, if it is not named as in the training data.
         id_column: The column that names each row. By default it is found by its name.
         sheet: The sheet of a workbook.
         encoding: A text file's encoding, such as `cp1250`, where it cannot be told.
@@ -127,9 +130,10 @@ def predict(
         raise InputError(f"{table} is the file to predict on. Choose another --out.")
     check_file(table, "--out", (".csv",), force)
     model = load_model(run, device=device)
-    new = read_unlabelled(
+    new = read_new(
+        model,
         source,
-        task_of(model),
+        text_column=text_column,
         skip_bad=skip_bad,
         id_column=id_column,
         sheet=sheet,
@@ -146,7 +150,7 @@ def _prediction_lines(model: TrainedModel, new: Unlabelled) -> Iterator[str]:
     yield csv_line(["sample", "predicted", "probability", *(f"p({c})" for c in model.classes)])
     # Numbers need no escaping, and one format for a whole row is many times faster.
     numbers = ",%.6f" * (1 + len(model.classes)) + "\r\n"
-    batches = logits_by_batch(model, new.inputs, new.task)
+    batches = logits_of_new(model, new)
     rows = chain.from_iterable(softmax(logits.astype(np.float64), axis=1) for logits in batches)
     for name, shares in zip(new.names, rows, strict=True):
         texts = csv_line([name, model.classes[shares.argmax()]]).removesuffix("\r\n")

@@ -6,6 +6,8 @@ from pathlib import Path
 from fedsift_base.errors import InputError
 from noisy_data.importing.images.folders import is_image_name
 from noisy_data.importing.images.loading import Target
+from noisy_data.importing.listing import Loaded
+from noisy_data.schema.input_types import TEXT
 from noisy_data.schema.task import Task
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import ShardManifest
@@ -41,13 +43,26 @@ def form_of(path: Path) -> Form:
     return Form.ARRAYS if suffix == ".npz" else Form.TABLE
 
 
-def target_like(task: Task, near: Path | None = None) -> Target:
+def target_like(task: Task, near: Path | None = None, keeps_photos: bool = True) -> Target:
     if not task.input_type.is_image:
         return Target(None, None, near)
-    return Target(task.shape[:2], task.shape[2], near, crop=task.dataset in CENTRE_CROPPED)
+    return Target(task.shape[:2], task.shape[2], near, task.dataset in CENTRE_CROPPED, keeps_photos)
 
 
-def check_like(path: Path, task: Task, *, is_table: bool) -> None:
-    if is_table == task.input_type.is_image:
-        found, wanted = "a table" if is_table else "images", task.input_type.noun
-        raise InputError(f"{path} holds {found}, unlike the training data. Pass {wanted}.")
+def check_form(path: Path, form: Form, task: Task) -> None:
+    """What an npz file holds is known only once it is loaded, but it is never text."""
+    if form is Form.ARRAYS:
+        if task.input_type.name == TEXT:
+            raise _unlike(path, "arrays", task)
+    elif (form is Form.TABLE) == task.input_type.is_image:
+        raise _unlike(path, "a table" if form is Form.TABLE else "images", task)
+
+
+def check_loaded(path: Path, loaded: Loaded, task: Task) -> None:
+    if bool(loaded.columns) != bool(task.columns):
+        raise _unlike(path, "a table" if loaded.columns else "images", task)
+
+
+def _unlike(path: Path, found: str, task: Task) -> InputError:
+    wanted = task.input_type.noun
+    return InputError(f"{path} holds {found}, unlike the training data. Pass {wanted}.")

@@ -11,6 +11,7 @@ from fedsift_base.errors import InputError
 from fedsift_base.events import log
 from noisy_data.schema.columns import Column
 from noisy_data.schema.task import Inputs, Ints
+from noisy_data.storage.photos import Photos
 
 LONGEST_QUOTE = 120
 FEW = 5
@@ -76,6 +77,7 @@ class Faults:
 class Loaded:
     inputs: Inputs  # of the good rows only
     columns: tuple[Column, ...] = ()
+    photos: Photos | None = None
 
 
 @dataclass(frozen=True)
@@ -87,4 +89,5 @@ class Listing:
     load: Callable[[], Loaded]  # adds the inputs' faults, and settles them all
     labels: Sequence[str] = ()
     groups: Sequence[str] | None = None  # the column that names each sample's client
+    column: Callable[[str, str], list[str]] | None = None  # of its table, by name and purpose
     repeat_advice: str = ""  # for an id with two labels

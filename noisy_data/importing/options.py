@@ -23,6 +23,7 @@ IMAGE_FLAGS = (*COMMON_FLAGS, "image_size", "channels")
 class ReadOptions:
     labels: Path | None = None
     label_column: str | None = None
+    text_column: str | None = None
     id_column: str | None = None
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
@@ -54,6 +55,8 @@ class ReadOptions:
             )
         if self.channels is not None and self.channels.lower() not in CHANNELS:
             problems.append(str(unknown("--channels", self.channels, ("grey", "rgb"))))
+        if self.text_column is not None and not self.text_column.strip():
+            problems.append("--text-column is empty. Name the column that holds the texts.")
         if self.decimal not in (None, ".", ","):
             problems.append(f"--decimal is '.' or ',', but got '{self.decimal}'.")
         try:

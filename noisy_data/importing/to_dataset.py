@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from fedsift_base.errors import InputError
+from fedsift_base.events import log
 from noisy_data.importing.arrays.source import Arrays
 from noisy_data.importing.classes import relabelled
 from noisy_data.importing.forms import Form, form_of
 from noisy_data.importing.labelled import Labelled, draw_holdout, read_labelled
 from noisy_data.importing.options import ReadOptions
+from noisy_data.importing.tabular.sheet import MissingColumnError
+from noisy_data.schema.names import name_key
 from noisy_data.schema.task import Ints, Task
 from noisy_data.storage.shard import Part
 from noisy_data.synthesis.dataset import Dataset
@@ -32,25 +35,46 @@ class TestSource:
 def read_dataset(
     path: Path, options: ReadOptions, testing: TestSource, recipe: Recipe, out: Path
 ) -> Dataset:
-    """The labels as given count as the truth, and those of the test part stay as they are."""
+    """The labels as given count as the truth, and those of the test part stay as they are.
+
+    With the noise `real=COLUMN`, the clients get that column's labels.
+    """
     test = _test_source(path, options, testing)
-    source = read_labelled(path, options, out, recipe.partition.column or None)
+    noisy = recipe.noise.label_set
+    if noisy and name_key(options.label_column or noisy) == name_key(noisy):
+        raise InputError(f"With --noise real={noisy}, name the true labels with --label-column.")
+    if noisy and form_of(path) is Form.TABLE:
+        options = replace(options, ignore=(*options.ignore, noisy))
+    source = read_labelled(path, options, out, recipe.partition.column or None, noisy=noisy)
     task, train, groups = source.task, source.part, source.groups
+    kept = np.arange(len(train.labels))
     if test is None:
         rows = _test_rows(source, testing.share or TEST_SHARE, recipe.seed)
         if not len(rows):
             raise InputError(f"{path} has too few samples to set a test part aside. Pass --test.")
-        kept = np.delete(np.arange(len(train.labels)), rows)
+        kept = np.delete(kept, rows)
         train, tested = train.take(kept), train.take(rows)
         groups = None if groups is None else [groups[row] for row in kept.tolist()]
     else:
         flags = replace(options, labels=testing.labels)
         if testing.labels is None and form_of(test) is Form.FOLDER:  # the table's flags are PATH's
             flags = ReadOptions(classes=options.classes, skip_bad=options.skip_bad)
-        other = read_labelled(test, flags, out, like=task)
-        task, train, tested = _joined(source, other)
+        task, train, tested = _joined(source, _read_test(test, flags, out, task, noisy))
     arrays = train.inputs, train.labels, tested.inputs, tested.labels
-    return Dataset(task, *arrays, imported=(train, tested), groups=groups)
+    given = source.noisy_labels
+    real = {noisy: positions_in(task.classes, given)[kept]} if given else {}
+    return Dataset(task, *arrays, real_labels=real, imported=(train, tested), groups=groups)
+
+
+def _read_test(path: Path, options: ReadOptions, out: Path, like: Task, noisy: str) -> Labelled:
+    try:
+        return read_labelled(path, options, out, like=like)
+    except MissingColumnError as error:
+        if not noisy or error.name != options.label_column:
+            raise
+    # A test set often has true labels alone, under the name of the training set's noisy ones.
+    log.info("%s has no %r, so its %r counts as the truth.", path, options.label_column, noisy)
+    return read_labelled(path, replace(options, label_column=noisy), out, like=like)
 
 
 def _test_source(path: Path, options: ReadOptions, testing: TestSource) -> Path | None:

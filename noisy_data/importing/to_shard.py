@@ -7,6 +7,7 @@ import numpy as np
 from fedsift_base.errors import InputError, raise_all
 from fedsift_base.events import log
 from fedsift_base.files import check_free_space
+from fedsift_base.registry import look_up
 from noisy_data.destination import Destination
 from noisy_data.importing.classes import read_classes, relabelled
 from noisy_data.importing.corrections import Corrections
@@ -14,12 +15,13 @@ from noisy_data.importing.labelled import draw_holdout, read_labelled
 from noisy_data.importing.listing import some
 from noisy_data.importing.options import COMMON_FLAGS, ReadOptions
 from noisy_data.input_files import reading
+from noisy_data.schema.input_types import INPUT_TYPES
 from noisy_data.schema.task import Task
+from noisy_data.storage.photos import PHOTO_SIZES, PHOTOS
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import (
     HOLDOUT,
     IDS,
-    INPUTS,
     LABELS,
     NAMES,
     Part,
@@ -30,7 +32,8 @@ from noisy_data.storage.shard import (
 )
 from noisy_data.synthesis.recipe import draw_problems
 
-SHARD_ENTRIES = (INPUTS, LABELS, IDS, NAMES, HOLDOUT, ShardManifest.FILE)
+INPUT_FILES = {look_up("input type", name, INPUT_TYPES).file for name in INPUT_TYPES}
+SHARD_ENTRIES = (*INPUT_FILES, PHOTOS, PHOTO_SIZES, LABELS, IDS, NAMES, HOLDOUT, ShardManifest.FILE)
 
 
 def import_shard(
@@ -74,7 +77,7 @@ def import_shard(
         aside = aside and relabelled(aside, before.classes, task.classes)
 
     parts = [part for part in (own, aside) if part]
-    check_free_space(out, sum(task.input_type.stored_bytes(part.inputs) for part in parts))
+    check_free_space(out, sum(part.stored_bytes(task) for part in parts))
     with destination.staged() as folder:
         write_shard(folder, task, own, aside, name=out.name)
     _summarise(out, task, own, aside)
@@ -88,7 +91,7 @@ def _reopened(shard: Shard, options: ReadOptions) -> tuple[Task, Part, Part | No
 
     def part_of(stored: Shard) -> Part:
         names = stored.names if NAMES in stored.manifest.files else None
-        part = Part(stored.inputs, stored.labels, stored.ids, names)
+        part = Part(stored.inputs, stored.labels, stored.ids, names, stored.photos)
         return relabelled(part, before.classes, task.classes)
 
     held = shard.holdout()
@@ -104,4 +107,6 @@ def _summarise(out: Path, task: Task, own: Part, aside: Part | None) -> None:
     images = f"{'grey' if channels == 1 else 'RGB'} images of {width} x {height}"
     held = f", and {len(aside.labels):,} more held out" if aside else ""
     what = images if task.input_type.is_image else "rows"
+    if own.photos and own.photos.nbytes:
+        log.info("Larger copies, for a backbone, take %.1f MB.", own.photos.nbytes / 1e6)
     log.info("Imported %s %s into %s%s.", f"{len(own.labels):,}", what, out, held)

@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from fedsift_base.errors import InputError
 from fedsift_base.registry import look_up
 from noisy_data.importing.arrays.source import Arrays, list_unlabelled_arrays
-from noisy_data.importing.forms import Form, check_like, form_of, target_like
+from noisy_data.importing.forms import Form, check_form, check_loaded, form_of, target_like
 from noisy_data.importing.images.source import list_unlabelled_images
 from noisy_data.importing.listing import Listing
 from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.tabular.source import list_unlabelled_table
+from noisy_data.schema.input_types import TEXT
 from noisy_data.schema.task import Inputs, Task
+from noisy_data.storage.photos import Photos
 
 
 @dataclass(frozen=True)
@@ -19,35 +23,53 @@ class Unlabelled:
     names: Sequence[str]
     inputs: Inputs
     task: Task  # with the file's own columns
+    photos: Photos | None = None
+
+    def originals(self) -> Sequence[Any]:
+        """What a backbone reads, as from a shard."""
+        return self.task.input_type.originals(self.inputs, self.photos and self.photos.jpeg)
 
 
 def read_unlabelled(
     path: Path,
     task: Task,
     *,
+    for_backbone: bool = False,
     skip_bad: bool = False,
+    text_column: str | None = None,
     id_column: str | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
 ) -> Unlabelled:
     options = ReadOptions(
-        id_column=id_column, sheet=sheet, encoding=encoding, decimal=decimal, skip_bad=skip_bad
+        text_column=text_column,
+        id_column=id_column,
+        sheet=sheet,
+        encoding=encoding,
+        decimal=decimal,
+        skip_bad=skip_bad,
     )
-    if form_of(path) is Form.ARRAYS:
-        listing = list_unlabelled_arrays(Arrays(path), options, target_like(task), task.columns)
+    form, inputs = form_of(path), task.input_type
+    if text_column is not None and inputs.name != TEXT:
+        raise InputError(f"--text-column cannot apply to a model of {inputs.noun}. Leave that out.")
+    check_form(path, form, task)
+    if form is Form.ARRAYS:
+        target = target_like(task, keeps_photos=for_backbone)
+        listing = list_unlabelled_arrays(Arrays(path), options, target, task.columns)
     else:
-        check_like(path, task, is_table=form_of(path) is Form.TABLE)
-        listing = look_up("reader", task.input_type.reader, {})(path, options, task)
+        listing = look_up("reader", inputs.reader, {})(path, options, task, for_backbone)
     loaded = listing.load()
-    check_like(path, task, is_table=bool(loaded.columns))
+    check_loaded(path, loaded, task)
     names = [listing.names[row] for row in listing.faults.good]
-    return Unlabelled(names, loaded.inputs, task.model_copy(update={"columns": loaded.columns}))
+    own = task.model_copy(update={"columns": loaded.columns})
+    return Unlabelled(names, loaded.inputs, own, loaded.photos)
 
 
-def list_images(path: Path, options: ReadOptions, task: Task) -> Listing:
-    return list_unlabelled_images(path, target_like(task), options.skip_bad)
+def list_images(path: Path, options: ReadOptions, task: Task, for_backbone: bool) -> Listing:
+    target = target_like(task, keeps_photos=for_backbone)
+    return list_unlabelled_images(path, target, options.skip_bad)
 
 
-def list_rows(path: Path, options: ReadOptions, task: Task) -> Listing:
+def list_rows(path: Path, options: ReadOptions, task: Task, for_backbone: bool) -> Listing:
     return list_unlabelled_table(path, options, task.columns)

@@ -68,14 +68,14 @@ class Task(BaseModel):
         name = self.dataset if self.dataset in INPUT_TYPES else IMAGES
         return cast("InputType", look_up("input type", name, INPUT_TYPES)(self))
 
-    def embedded(self, width: int, std: float = 1.0) -> "Task":
-        """The same classes, for a backbone's vectors. A model gets them divided by `std`."""
+    def embedded(self, width: int) -> "Task":
+        """The same classes, for a backbone's vectors of length 1 and this `width`."""
         return Task(
             dataset=EMBEDDINGS,
             classes=self.classes,
             shape=(1, 1, width),
             mean=(0.0,),
-            std=(std,),
+            std=(width**-0.5,),  # gives features the scale that SGD's defaults expect
             fixed_classes=self.fixed_classes,
         )
 

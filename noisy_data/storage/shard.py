@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from fedsift_base.errors import InputError
 from fedsift_base.files import sha256_of
 from fedsift_base.manifest import Manifest
+from noisy_data.schema.input_types.base import InputType
 from noisy_data.schema.task import Embeddings, Inputs, Ints, Task, save_array
 from noisy_data.storage.photos import PHOTO_SIZES, PHOTOS, Photos
 
-LABELS, IDS, NAMES = "labels.npy", "ids.npy", "names.json"
+INPUTS, LABELS, IDS, NAMES = InputType.file, "labels.npy", "ids.npy", "names.json"
 HOLDOUT = "holdout"  # a shard within a shard, which is scored on and never trained on
 HOLDOUT_MANIFEST = f"{HOLDOUT}/shard.json"
 RESTORE = "Copy the shard again, or rebuild the scene."

@@ -110,7 +110,7 @@ def _checked_noise(noise: Noise, data: Dataset) -> Noise:
     if not data.real_labels:
         raise InputError(
             f"{name} has no real label noise. For --noise real, build cifar10n, cifar100n or "
-            "clothing1m."
+            "clothing1m, or name a column of your own table as real=COLUMN."
         )
     label_set = noise.label_set or next(iter(data.real_labels))
     if label_set not in data.real_labels:

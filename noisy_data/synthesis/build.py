@@ -40,6 +40,7 @@ def build_scene(
     check_images(files, data.task.dataset, decode=False)
     input_bytes = data.task.input_type.stored_bytes(data.train_inputs) // len(data.train_labels)
     data_bytes = (len(rows) + len(test_rows)) * (input_bytes + LABEL_BYTES)
+    data_bytes += sum(part.photos.nbytes for part in data.imported or () if part.photos)
     overhead = (len(assignment.parts) + 2) * SHARD_OVERHEAD_BYTES
     check_free_space(destination.path, data_bytes + overhead)
     with destination.staged() as folder:

@@ -8,9 +8,9 @@ import numpy as np
 from fedsift_base.errors import InputError
 from fedsift_base.files import sha256_of
 from fedsift_base.manifest import Manifest
-from noisy_data.schema.task import Ints
+from noisy_data.schema.task import Ints, save_array
 from noisy_data.storage.scene import Scene
-from noisy_data.storage.shard import LABELS, check_file, save_array
+from noisy_data.storage.shard import LABELS, check_file
 
 TRUTH = "truth"
 REBUILD = "Rebuild the scene, or delete the truth folder."

@@ -4,7 +4,9 @@ import torch
 from torch import nn
 from torchvision.transforms import functional as reference
 
+import fedsift
 from fedsift_base.errors import InputError
+from noisy_data.storage.shard import open_shard
 from noisy_learning.data import samples as samples_module
 from noisy_learning.data.augment import AUGMENTATIONS, Augmentation
 from noisy_learning.data.samples import Samples
@@ -73,3 +75,17 @@ def test_an_upload_in_pieces_keeps_every_byte(shard, monkeypatch):
 def test_a_shard_too_large_for_the_gpu_stays_on_the_host(shard, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (3 * shard.inputs.nbytes, 0))
     assert samples_module._upload(shard, torch.device("cuda", 0)) is None
+
+
+def test_features_are_what_a_model_is_fed(tmp_path):
+    (tmp_path / "t.csv").write_text("age,sex,label\n1,f,a\n3,m,b\n,m,b\n")
+    shard = open_shard(fedsift.import_data(tmp_path / "t.csv", out=tmp_path / "shard"))
+    task, vectors = shard.manifest.task, np.eye(3, 4, dtype=np.float32)
+
+    table = Samples(shard, task, Augmentation(), CPU).features()
+    embedded = Samples(shard.embedded(vectors), task.embedded(4), Augmentation(), CPU).features()
+
+    assert table.tolist() == [[-1, 0, 1, 0, 0], [1, 0, 0, 1, 0], [0, 1, 0, 1, 0]]
+    assert embedded.tolist() == (2 * vectors).tolist()
+    with pytest.raises(fedsift.InputError, match="embeddings of 4 numbers, but the run has .* 5"):
+        Samples(shard.embedded(vectors), task.embedded(5), Augmentation(), CPU)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
-from noisy_data.importing.images.decoding import MAX_PIXELS, TOO_LARGE, fit
+from noisy_data.importing.images.decoding import MAX_PIXELS, TOO_LARGE, Decoded, fit, larger_copy
 from noisy_data.importing.images.loading import Target, load_images
 from noisy_data.importing.listing import Faults, Listing, Loaded, quoted, some
 from noisy_data.importing.options import ARRAY_FLAGS, IMAGE_FLAGS, ReadOptions
@@ -21,7 +21,6 @@ from noisy_data.input_files import reading, reading_zip
 from noisy_data.lazy_images import Shape, UnreadableImageError
 from noisy_data.schema.columns import NUMBER, Column, describe_column
 from noisy_data.schema.names import name_key, tidy
-from noisy_data.schema.task import Images
 from noisy_data.vocabulary import positions_in
 
 MAX_UNPACKED_BYTES = 2 * 2**30
@@ -151,12 +150,12 @@ def _load_images(images: NDArray[Any], target: Target, faults: Faults) -> Loaded
         raise InputError(f"Each image in {faults.source} {TOO_LARGE}. Scale them down.")
     scale = 255 / _white(images, faults)
 
-    def read(row: int, shape: Shape) -> Images:
+    def read(row: int, shape: Shape) -> Decoded:
         if not np.isfinite(images[row]).all():
             raise UnreadableImageError("the image has a pixel that is NaN or infinite")
-        return fit(
-            Image.fromarray(np.rint(images[row] * scale).astype(np.uint8)), shape, target.crop
-        )
+        image = Image.fromarray(np.rint(images[row] * scale).astype(np.uint8))
+        photo = larger_copy(image, shape) if target.keeps_photos else b""
+        return fit(image, shape, target.crop), photo
 
     size = images.shape[1], images.shape[2]
     return load_images(range(len(images)), lambda row: size, read, target, faults)

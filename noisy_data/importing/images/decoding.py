@@ -17,6 +17,11 @@ TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels"
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF")
 SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 BACKGROUND = "white"  # as a viewer shows transparency
+PHOTO_SIDE, PHOTO_LENGTH = 256, 1024  # the most for a larger copy's shorter and longer side
+PHOTO_QUALITY = 92
+
+Decoded = tuple[Images, bytes]
+"""An image's stored pixels, and its larger copy if it has one."""
 
 
 @contextmanager
@@ -57,33 +62,58 @@ def upright_size(path: str) -> tuple[int, int] | None:
         return None
 
 
-def read_image(path: str, shape: Shape, crop: bool = False) -> Images:
+def read_image(path: str, shape: Shape, crop: bool = False, keep_photo: bool = False) -> Decoded:
     with opened_image(path) as image:
         # A phone's JPEG often carries a preview as a second frame.
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise UnreadableImageError("has several pages or frames; save each as a file")
+        whole = min(image.size)
         if not crop:  # a large JPEG decodes faster at a smaller scale
             image.draft(None, (2 * max(shape),) * 2)
         ImageOps.exif_transpose(image, in_place=True)
-        return fit(image, shape, crop)
+        pixels = fit(image, shape, crop)
+        if not keep_photo:
+            return pixels, b""
+        if min(image.size) >= min(whole, PHOTO_SIDE):
+            return pixels, larger_copy(image, shape)
+    with opened_image(path) as image:  # that scale was too small for the copy
+        image.draft(None, (PHOTO_SIDE, PHOTO_SIDE))
+        ImageOps.exif_transpose(image, in_place=True)
+        return pixels, larger_copy(image, shape)
 
 
 def fit(image: Image.Image, shape: Shape, crop: bool = False) -> Images:
     """Unless told to `crop`, scale the whole image: what matters in a scan may lie at its edge."""
     height, width, channels = shape
-    if image.mode[0] in "IF":
-        image = _eight_bits(image)
-    if image.has_transparency_data:
-        backdrop = Image.new("RGBA", image.size, BACKGROUND)
-        image = Image.alpha_composite(backdrop, image.convert("RGBA"))
-    if image.mode not in ("L", "RGB"):
-        image = image.convert("RGB")
+    image = _grey_or_rgb(image)
     if crop:
         return central_square(image, width)
     if image.size != (width, height):
         image = image.resize((width, height), Image.Resampling.BILINEAR)
     mode = "L" if channels == 1 else "RGB"
     return np.asarray(image if image.mode == mode else image.convert(mode)).reshape(shape)
+
+
+def larger_copy(image: Image.Image, shape: Shape) -> bytes:
+    """A JPEG in the image's own proportions, or nothing if `shape` holds as many pixels."""
+    scale = min(1, PHOTO_SIDE / min(image.size), PHOTO_LENGTH / max(image.size))
+    width, height = (max(1, round(scale * length)) for length in image.size)
+    if width * height <= shape[0] * shape[1]:
+        return b""
+    image = _grey_or_rgb(image).resize((width, height), Image.Resampling.BICUBIC)
+    image, stored = image.convert("L") if shape[2] == 1 else image, io.BytesIO()
+    image.info = {}  # Pillow would copy a comment, which may name a patient
+    image.save(stored, "JPEG", quality=PHOTO_QUALITY, subsampling="4:4:4")
+    return stored.getvalue()
+
+
+def _grey_or_rgb(image: Image.Image) -> Image.Image:
+    if image.mode[0] in "IF":
+        image = _eight_bits(image)
+    if image.has_transparency_data:
+        backdrop = Image.new("RGBA", image.size, BACKGROUND)
+        image = Image.alpha_composite(backdrop, image.convert("RGBA"))
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
 def central_square(image: Image.Image, side: int) -> Images:

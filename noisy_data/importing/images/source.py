@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
-from noisy_data.importing.images.decoding import read_image, upright_size
+from noisy_data.importing.images.decoding import Decoded, read_image, upright_size
 from noisy_data.importing.images.folders import FileFinder, find_files, is_image_name, shown
 from noisy_data.importing.images.loading import Target, load_images
 from noisy_data.importing.listing import Faults, Listing, quoted, some
@@ -16,7 +16,6 @@ from noisy_data.importing.tabular.columns import FILE_NAMES, header_names, label
 from noisy_data.importing.tabular.sheet import TABLE_SUFFIXES, Sheet, read_sheet
 from noisy_data.lazy_images import Shape, UnreadableImageError
 from noisy_data.schema.names import name_key
-from noisy_data.schema.task import Images
 from noisy_data.vocabulary import natural_key
 
 SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
@@ -88,7 +87,8 @@ def list_labelled_images(
         log.warning("%s have no row in %s, and are not read: %s.", count, table, some(unlisted))
     _leave_out_repeats(files, labels, faults)
     groups = None if client is None else sheet.cells(client)
-    return replace(_listing(root, files, target, faults, named=True), labels=labels, groups=groups)
+    listing = _listing(root, files, target, faults, named=True)
+    return replace(listing, labels=labels, groups=groups, column=sheet.column)
 
 
 def _sorted_files(root: Path) -> tuple[list[str], list[str]]:
@@ -115,9 +115,9 @@ def _listing(
     def size_of(row: int) -> tuple[int, int] | None:
         return upright_size(f"{root}/{files[row]}")
 
-    def read(row: int, shape: Shape) -> Images:
+    def read(row: int, shape: Shape) -> Decoded:
         try:
-            return read_image(f"{root}/{files[row]}", shape, target.crop)
+            return read_image(f"{root}/{files[row]}", shape, target.crop, target.keeps_photos)
         except UnreadableImageError as error:
             subject = quoted(names[row]) if named else "the file"
             raise UnreadableImageError(f"{subject} {error}") from error

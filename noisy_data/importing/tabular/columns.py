@@ -18,6 +18,7 @@ ID_NAME = re.compile(
     rf"|unnamed \d+|(.* )?(id|uuid|guid|mrn|identifier)|id .*|index|idx|{THING} ?(id|no|nr|number)"
 )
 MAYBE_ID_NAME = re.compile(rf"{THING}|no|nr|key|name|file ?(name)?|path")
+OTHER_LABEL_NAME = re.compile(r"(true|clean|correct|gold|noisy|original) ?(label|class)")
 WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 SHORTEST_COUNT = 20  # fewer rows may count upwards by chance
 
@@ -58,6 +59,10 @@ def id_columns(sheet: Sheet, options: ReadOptions, free: Collection[int]) -> lis
         return found
     chosen = sheet.require(options.id_column, "for --id-column")
     return [chosen, *(place for place in found if place != chosen)]
+
+
+def is_label_name(name: str) -> bool:
+    return bool(OTHER_LABEL_NAME.fullmatch(_words(name)))
 
 
 def _words(name: str) -> str:

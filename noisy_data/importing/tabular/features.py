@@ -136,12 +136,16 @@ def _unlike_categories(name: str, cells: Sequence[str], asked_for: bool) -> str 
     """Names, notes and dates teach a model nothing, and must not leave the client as categories."""
     names, filled = distinct_names(cells), sum(map(bool, cells))
     found = f"the column {quoted(name)} has {len(names):,} different texts in {filled:,} cells"
+    has_sentences = sum(own.count(" ") for own in names) >= 2 * len(names)
+    is_prose = has_sentences or any(len(own) > LONGEST_CATEGORY for own in names)
+    hint = f" To train on its text, pass --text-column {quoted(name)}." if is_prose else ""
     if len(names) > MAX_CATEGORIES:
-        return f"{found}, over the limit of {MAX_CATEGORIES:,} categories. Pass it to --ignore."
+        limit = f"over the limit of {MAX_CATEGORIES:,} categories"
+        return f"{found}, {limit}. Pass it to --ignore.{hint}"
     is_varied = len(names) > max(FEW_CATEGORIES, filled / 2)
     if asked_for or not (is_varied or any(len(own) > LONGEST_CATEGORY for own in names)):
         return None
     return (
         f"{found} ({some(names, 2)}), so it looks like ids, dates or free text. Pass it to "
-        "--ignore or --id-column, or to --categorical if it does hold categories."
+        f"--ignore or --id-column, or to --categorical if it does hold categories.{hint}"
     )

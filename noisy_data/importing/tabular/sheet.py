@@ -26,6 +26,12 @@ ZIP_MARK, OLD_EXCEL_MARK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 Row = tuple[str, ...]
 
 
+class MissingColumnError(InputError):
+    """A table lacks a column that a flag names."""
+
+    name = ""
+
+
 @dataclass(frozen=True)
 class Sheet:
     path: Path
@@ -46,8 +52,15 @@ class Sheet:
 
     def require(self, name: str, purpose: str) -> int:
         if (place := self.find(name)) is None:
-            raise InputError(f"{self.path} has no column {quoted(name)} {purpose}. {self.offer()}")
+            error = MissingColumnError(
+                f"{self.path} has no column {quoted(name)} {purpose}. {self.offer()}"
+            )
+            error.name = name
+            raise error
         return place
+
+    def column(self, name: str, purpose: str) -> list[str]:
+        return self.cells(self.require(name, purpose))
 
     def offer(self) -> str:
         return f"Its columns are {some([name for name in self.header if name], 30)}."
@@ -80,6 +93,7 @@ def read_sheet(
     options: ReadOptions,
     expected: Collection[str],
     is_data: Callable[[Row], bool] = lambda row: False,
+    may_be_one_column: bool = False,
 ) -> Sheet:
     """The header holds one of the `expected` names or is the first full row, unless `is_data`."""
     keys = set(map(name_key, expected))
@@ -95,7 +109,9 @@ def read_sheet(
         if options.sheet is not None:
             raise InputError(f"--sheet needs an xlsx file, and {path} is text. Leave it out.")
         text = decode(path, content, options.encoding)
-        separator, raw = split_rows(path, text)
+        # Under a lone column's name, a semicolon or a bar is part of a text.
+        is_lone = may_be_one_column and is_header([text.partition("\n")[0].strip('"\r')])
+        separator, raw = split_rows(path, text, "," if is_lone else "")
         if text.count("\n") > MAX_ROWS or text.count(separator) > MAX_CELLS:
             raise _too_large(path, f"{MAX_ROWS:,} rows or {MAX_CELLS:,} cells")
         rows, numbers, widths = collect(path, raw)

@@ -10,7 +10,12 @@ from fedsift_base.events import log
 from noisy_data.importing.images.folders import is_image_name
 from noisy_data.importing.listing import Listing, quoted, some
 from noisy_data.importing.options import TABLE_FLAGS, ReadOptions
-from noisy_data.importing.tabular.columns import header_names, id_columns, label_column
+from noisy_data.importing.tabular.columns import (
+    header_names,
+    id_columns,
+    is_label_name,
+    label_column,
+)
 from noisy_data.importing.tabular.features import read_features
 from noisy_data.importing.tabular.sheet import Sheet, read_sheet
 from noisy_data.schema.columns import CATEGORY, Column
@@ -24,8 +29,8 @@ def list_table(
     sheet = read_sheet(path, options, header_names(options))
     label = label_column(sheet, options)
     client = None if group is None else sheet.require(group, "for --partition")
-    ignored = _named(sheet, options.ignore, "--ignore", may_lack=bool(like))
-    categorical = _named(sheet, options.categorical, "--categorical", may_lack=bool(like))
+    ignored = named_columns(sheet, options.ignore, "--ignore", may_lack=bool(like))
+    categorical = named_columns(sheet, options.categorical, "--categorical", may_lack=bool(like))
     kinds = _kinds_of(sheet, like)
     taken = {label, client, *ignored, *kinds}
     free = [place for place in range(len(sheet.header)) if place not in taken]
@@ -33,14 +38,23 @@ def list_table(
     if not like:
         features = _named_features(sheet, [place for place in free if place not in ids])
         kinds = {place: CATEGORY if place in categorical else None for place in features}
+        if answers := [sheet.header[n] for n in features if is_label_name(sheet.header[n])]:
+            log.warning("%s would be a feature. If it is a label, --ignore it.", some(answers))
     if ids:
         log.info("Ids, and so not features: %s.", some([sheet.header[place] for place in ids]))
     listing = _listing(sheet, options, kinds, ids)
     if is_image_name(listing.names[0]):
         log.warning("%s names images. To train on those, pass it as --labels.", path)
+    return with_labels(listing, sheet, label, client, ids)
+
+
+def with_labels(
+    listing: Listing, sheet: Sheet, label: int, client: int | None, ids: Sequence[int]
+) -> Listing:
     advice = f"If rows may share a {quoted(sheet.header[ids[0]])}, --ignore it." if ids else ""
     groups = None if client is None else sheet.cells(client)
-    return replace(listing, labels=sheet.cells(label), groups=groups, repeat_advice=advice)
+    labels = sheet.cells(label)
+    return replace(listing, labels=labels, groups=groups, column=sheet.column, repeat_advice=advice)
 
 
 def list_unlabelled_table(path: Path, options: ReadOptions, like: Sequence[Column]) -> Listing:
@@ -53,14 +67,19 @@ def list_unlabelled_table(path: Path, options: ReadOptions, like: Sequence[Colum
 def _listing(
     sheet: Sheet, options: ReadOptions, kinds: Mapping[int, str | None], ids: Sequence[int]
 ) -> Listing:
-    names = [str(row) for row in range(1, len(sheet.rows) + 1)]
-    if ids:
-        names = [cell or f"row {row}" for cell, row in zip(sheet.cells(ids[0]), names, strict=True)]
+    names = row_names(sheet, ids)
     faults = sheet.faults(options.skip_bad)
     return Listing(names, faults, lambda: read_features(sheet, kinds, options.decimal, faults))
 
 
-def _named(sheet: Sheet, entries: Sequence[str], flag: str, may_lack: bool) -> list[int]:
+def row_names(sheet: Sheet, ids: Sequence[int]) -> list[str]:
+    numbers = [str(row) for row in range(1, len(sheet.rows) + 1)]
+    if not ids:
+        return numbers
+    return [cell or f"row {row}" for cell, row in zip(sheet.cells(ids[0]), numbers, strict=True)]
+
+
+def named_columns(sheet: Sheet, entries: Sequence[str], flag: str, may_lack: bool) -> list[int]:
     """An entry is one column's name, or several with commas between them."""
     return [
         sheet.require(name, f"for {flag}")

@@ -29,8 +29,8 @@ class InputType(ABC):
         needs_backbone: Whether a model can read it in no other way.
         is_listed_in_audit: Whether the audit's CSV file has the cells of its `preview`.
         file: Where a shard keeps the inputs.
-        reader: The import path of a function `(path, options, task) -> Listing` that reads new
-            files for a prediction. It is a path because the bundle holds no importer.
+        reader: The import path of a function `(path, options, task, for_backbone) -> Listing` that
+            reads new files for a prediction. It is a path because the bundle holds no importer.
 
     Example:
         >>> shard.manifest.task.input_type.describe()
@@ -123,7 +123,7 @@ class InputType(ABC):
 
     @abstractmethod
     def preview(self, original: Any) -> Image | list[str]:
-        """Return one of the `originals` as a reviewer sees it: a picture, or cells of plain text."""
+        """Return one of the `originals` as a reviewer sees it: a picture, or cells of text."""
 
     @abstractmethod
     def from_array(self, array: ArrayLike) -> Inputs:

@@ -87,5 +87,5 @@ def test_features_are_what_a_model_is_fed(tmp_path):
 
     assert table.tolist() == [[-1, 0, 1, 0, 0], [1, 0, 0, 1, 0], [0, 1, 0, 1, 0]]
     assert embedded.tolist() == (2 * vectors).tolist()
-    with pytest.raises(fedsift.InputError, match="embeddings of 4 numbers, but the run has .* 5"):
+    with pytest.raises(fedsift.InputError, match=r"embeddings of 4 numbers, but the run has .* 5"):
         Samples(shard.embedded(vectors), task.embedded(5), Augmentation(), CPU)

@@ -1,4 +1,4 @@
-"""`audit` and `predict` for a model that reads a backbone's embeddings."""
+"""Training, `audit` and `predict` for a model that reads embeddings."""
 
 import numpy as np
 import pytest
@@ -9,13 +9,16 @@ from PIL import Image
 import fedsift
 from fed_protocol.run_format import MODEL, RunConfig
 from noisy_data.csv_out import from_text
+from noisy_data.schema.task import Task
 from noisy_data.storage.shard import open_shard
+from noisy_data.synthesis.build import Recipe, write_scene
+from noisy_data.synthesis.dataset import Dataset
 from noisy_learning.backbones.embedding import embed
 from noisy_learning.backbones.finding import resolve
 from noisy_learning.data.augment import Augmentation
 from noisy_learning.data.samples import Samples
 from tests.noisy_data.makers import pixels
-from tests.support import read_csv, write_csv
+from tests.support import metrics, read_csv, write_csv
 from tests.tiny_backbones import WIDTH, WORDS, write_text_model, write_timm_model
 
 MARKUP = "=1+1; <script>alert(1)</script>"
@@ -80,3 +83,19 @@ def test_a_new_photo_is_embedded_as_an_imported_one(tmp_path):
     shares = fedsift.load_model(tmp_path / "run").probabilities(tmp_path / "i")
 
     np.testing.assert_allclose(shares, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "strategy"), [("linear", "ce", "chunked"), ("auto", "mixup", "fedavg")]
+)
+def test_embeddings_train_with_the_usual_settings(model, method, strategy, train, tmp_path):
+    labels = np.arange(300) % 2
+    vectors = np.random.default_rng(0).normal(labels[:, None] - 0.5, size=(300, 64))
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+    task = Task.of_text(["a", "b"], "text").embedded(64)
+    data = Dataset(task, vectors[:200], labels[:200], vectors[200:], labels[200:])
+    write_scene(data, Recipe.parse(2, "iid", "clean"), tmp_path / "scene")
+
+    run = train(scene=tmp_path / "scene", model=model, method=method, strategy=strategy, rounds=5)
+
+    assert metrics(run)[-1]["accuracy"] > 0.9

@@ -3,6 +3,7 @@
 import logging
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
@@ -15,7 +16,9 @@ from fed_protocol.operations import decode, encode
 from fed_protocol.settings import Settings
 from fed_protocol.transforms import chain
 from fed_protocol.transport.stream.client import StreamClient
+from fedsift_base.events import Event, subscribed
 from noisy_data.storage.shard import open_shard
+from noisy_learning.linear.record import labels_of
 from noisy_learning.training.devices import torch_threads
 
 APP_PATH = "client_app.app:app"
@@ -59,7 +62,9 @@ def _keep_frozen(node: Node, message: Message) -> RecordDict:
 def _finish(node: Node, message: Message) -> RecordDict:
     if node.own_run:
         node.learner.network.load(m.read_arrays(message))
-        node.own_run.keep(node.learner.network.named_weights())
+        audit, name = m.read_arrays(message, m.AUDIT), node.policy.name or node.shard.manifest.name
+        audit |= labels_of(audit, name, node.shard, node.session.job.task)
+        node.own_run.keep(node.learner.network.named_weights(), audit)
     return RecordDict()
 
 
@@ -122,9 +127,14 @@ def _stream(message: Message, context: Context) -> Message:
     return Message(RecordDict(), reply_to=message)
 
 
+def _show(event: Event) -> None:
+    log.log(event.level, "%s", event)
+
+
 def _answer(message: Message, context: Context) -> Message:
     node = node_for(message, context)
-    with torch_threads(node.session.job.settings.threads):
+    shown = subscribed(_show) if node.policy.deployed else nullcontext()
+    with shown, torch_threads(node.session.job.settings.threads):
         return Message(HANDLERS[message.metadata.message_type](node, message), reply_to=message)
 
 

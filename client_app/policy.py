@@ -1,5 +1,6 @@
 """A node's own config: which shard it holds, and what it is willing to do."""
 
+import logging
 import os
 import re
 from dataclasses import dataclass
@@ -16,11 +17,15 @@ from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError
 from fedsift_base.registry import is_import_path
 from noisy_data.schema.agreement import shareable
-from noisy_data.storage.scene import client_folder
 from noisy_data.storage.shard import Shard
+from noisy_data.storage.shard_folder import client_shard
+from noisy_learning.backbones.finding import locate, locate_held
+from noisy_learning.backbones.spec import Backbone, BackboneSpec
 from strategies.engine.lookup import built_in, built_in_operations, operation_of
 
 DEPLOYED_MIN_CHUNK = 16
+
+log = logging.getLogger("flwr")  # the one that a node's process shows
 
 
 class RefusalError(InputError):
@@ -41,6 +46,7 @@ class Policy:
     name: str  # empty if the shard's serves
     refuses: tuple[str, ...]  # operations, by name
     imports: tuple[str, ...]
+    backbones: tuple[str, ...]  # folders, or names in this machine's hub cache
 
     @classmethod
     def of(cls, context: Context, settings: Settings) -> "Policy":
@@ -49,7 +55,7 @@ class Policy:
         if deployed:
             shard, state_dir = Path(str(config["shard"])), None
         elif "partition-id" in config:
-            shard = client_folder(Path(settings.scene), int(config["partition-id"]))
+            shard = client_shard(Path(settings.scene), int(config["partition-id"]))
             state_dir = Path(settings.out) / CLIENT_STATES if settings.out else None
         else:
             raise InputError("This node has no data. Start it with --node-config \"shard='DIR'\".")
@@ -66,9 +72,11 @@ class Policy:
         # A misspelt name must not pass for a refusal. Only a user's strategy has other names.
         if refuses and not imports and {*refuses} - {each.name for each in built_in_operations()}:
             raise RefusalError("Its refuse-operations names an operation that does not exist.")
-        return cls(shard, state_dir, allows_gradients, min_chunk, deployed, name, refuses, imports)
+        lists = refuses, imports, tuple(str(config.get("backbones", "")).splitlines())
+        return cls(shard, state_dir, allows_gradients, min_chunk, deployed, name, *lists)
 
     def facts(self, shard: Shard) -> m.ClientFacts:
+        holdout = self.holdout_of(shard)
         facts = m.ClientFacts(
             name=self.name or shard.manifest.name,
             size=shard.manifest.size,
@@ -76,13 +84,24 @@ class Policy:
             allows_gradients=self.allows_gradients,
             min_chunk=self.min_chunk,
             refuses=self.refuses,
+            holdout=holdout.manifest.size if holdout else 0,
         )
         if not self.deployed:
             return facts
-        holdout = self.holdout_of(shard)
-        size = holdout.manifest.size if holdout else 0
-        task = shareable(shard, self.min_chunk)
-        return facts.model_copy(update={"deployed": True, "holdout": size, "task": task})
+        return facts.model_copy(update={"deployed": True, "task": shareable(shard, self.min_chunk)})
+
+    def backbone(self, spec: BackboneSpec) -> Backbone:
+        """A deployed client downloads nothing, and opens no path, on the coordinator's word."""
+        if not self.deployed:
+            return locate(spec)
+        try:
+            return locate_held(spec, self.backbones)
+        except InputError as error:
+            log.warning("%s", error)  # it names this machine's folders
+            raise RefusalError(
+                f"None of the backbones in its client.toml has the checksum {spec.checksum[:12]}. "
+                "Its own log says how to get the run's."
+            ) from error
 
     def holdout_of(self, shard: Shard) -> Shard | None:
         """The score of a very few samples would say too much about each."""

@@ -14,11 +14,15 @@ from fed_protocol.run_format import FROZEN_WEIGHTS
 from fed_protocol.settings import Settings
 from noisy_data.storage.shard import Shard, open_shard
 from noisy_learning.arrays import Arrays
+from noisy_learning.backbones.shards import embedded
+from noisy_learning.backbones.spec import Backbone
 from noisy_learning.data.samples import Samples
 from noisy_learning.methods.base import Progress, State
 from noisy_learning.training.devices import resolve_device
 from noisy_learning.training.learner import GradientHook, Learner, Visit
 from noisy_learning.training.network import Network
+
+EMBEDDINGS = "embeddings"  # a deployed client's cache, beside its runs
 
 
 class Session:
@@ -29,11 +33,18 @@ class Session:
         self.device = resolve_device(job.settings.device)
         self._nodes: dict[int, Node] = {}
         self._learner: Learner | None = None
+        self._backbones: dict[object, Backbone] = {}
 
     def node(self, context: Context) -> "Node":
         if context.node_id not in self._nodes:
             self._nodes[context.node_id] = Node(self, Policy.of(context, self.job.settings))
         return self._nodes[context.node_id]
+
+    def backbone(self, policy: Policy) -> Backbone | None:
+        key = policy.deployed, policy.backbones  # finding it takes a checksum of its files
+        if self.job.backbone and key not in self._backbones:
+            self._backbones[key] = policy.backbone(self.job.backbone)
+        return self._backbones.get(key)
 
     def network(self) -> Network:
         return self.job.blueprint().network(self.job.method(), self.job.settings.seed, self.device)
@@ -59,6 +70,7 @@ class Node:
         self.session, self.policy, job = session, policy, session.job
         self.shard = open_shard(policy.shard)
         policy.check_size(self.shard.manifest.size)
+        self.backbone = session.backbone(policy)
         states, self.own_run = policy.state_dir, None
         self.frozen = Path(job.settings.out) / FROZEN_WEIGHTS
         if states and policy.deployed:
@@ -95,8 +107,10 @@ class Node:
         return self.policy.facts(self.shard).model_copy(update=own)
 
     def _samples_of(self, shard: Shard) -> Samples:
-        job = self.session.job
-        return Samples(shard, job.task, job.augmentation(), self.session.device)
+        job, device, states = self.session.job, self.session.device, self.policy.state_dir
+        cache = states / EMBEDDINGS if states and self.policy.deployed else None
+        shard = embedded(shard, self.backbone, device, job.settings.precision, cache)
+        return Samples(shard, job.model_task, job.augmentation(), device)
 
 
 class Responder(LocalClient):
@@ -105,7 +119,8 @@ class Responder(LocalClient):
     def __init__(self, node: Node, message: Message) -> None:
         self.job = node.session.job
         self.progress = Progress(round_of(message), self.job.horizon)
-        self.summary: Arrays = {}
+        self.is_deployed = node.policy.deployed
+        self.summary = {}
         self.saved: set[str] = set()
         self._node, self._message, self._round = node, message, self.progress.round
         self._states = node.stores[m.METHOD_STATE]

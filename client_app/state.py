@@ -12,14 +12,12 @@ from torch import Tensor
 
 from client_app.policy import RefusalError
 from fed_protocol.job import Job
-from fed_protocol.run_format import AT_A_CLIENT, CLIENT_STATES, FROZEN_WEIGHTS, MODEL, RunConfig
+from fed_protocol.results import write_results
+from fed_protocol.run_format import AT_A_CLIENT, CLIENT_STATES, FROZEN_WEIGHTS, RunConfig
 from fedsift_base.errors import InputError, RunError
-from fedsift_base.files import (
-    write_errors,
-    write_file,
-    write_whole,
-)
+from fedsift_base.files import write_errors, write_file, write_whole
 from noisy_data.storage.shard import Shard
+from noisy_learning.arrays import Arrays
 from noisy_learning.methods.base import State
 from noisy_learning.training.network import plain_copy
 
@@ -94,7 +92,7 @@ class OwnRun:
     def __init__(self, folder: Path, job: Job, shard: Shard) -> None:
         self.states = folder / CLIENT_STATES
         self.frozen = folder / FROZEN_WEIGHTS
-        self._folder = folder
+        self._folder, self._job = folder, job
         config = RunConfig.of(job, AT_A_CLIENT, shard.manifest.checksum)
         # A method's state is by sample, so it would be wrong for other samples.
         has_state = any(self.states.rglob("*.safetensors"))
@@ -107,8 +105,8 @@ class OwnRun:
         """They are used only if they have the job's checksum."""
         write_file(self.frozen, content)
 
-    def keep(self, model: dict[str, Tensor]) -> None:
-        write_whole(self._folder / MODEL, safetensors.torch.save(model))
+    def keep(self, model: dict[str, Tensor], audit: Arrays) -> None:
+        write_results(self._folder, self._job, model, audit)
         link = self._folder.with_name(LATEST)
         with suppress(OSError):  # a file system without links loses only the short name
             link.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from fedsift_base.errors import InputError
 from fedsift_base.options import parse_options
 from fedsift_base.registry import look_up
 from noisy_data.schema.task import Task
+from noisy_learning.backbones.spec import BackboneSpec
 from noisy_learning.data.augment import Augmentation, augmentation_for
 from noisy_learning.methods import METHODS
 from noisy_learning.methods.base import Method, Setup
@@ -25,6 +26,13 @@ class Job(BaseModel, frozen=True):
     horizon: int  # the rounds first planned
     stepwise: bool
     frozen: str = ""  # the checksum of the weights that never change, and so stay out of messages
+    backbone: BackboneSpec | None = None
+    splines: tuple[int, ...] = ()
+
+    @property
+    def model_task(self) -> Task:
+        """The task as the model sees it, after any backbone."""
+        return self.task.embedded(self.backbone.width) if self.backbone else self.task
 
     def method(self) -> Method:
         name = self.settings.method
@@ -34,7 +42,7 @@ class Job(BaseModel, frozen=True):
         if kind.__abstractmethods__:
             raise InputError(f"The method '{name}' must define loss().")
         options = parse_options(kind.Options, self.settings.method_options, name)
-        return kind(options, Setup(self.task, self.settings.strategy, self.stepwise))
+        return kind(options, Setup(self.model_task, self.settings.strategy, self.stepwise))
 
     def simulation_grid(self) -> str:
         if self.settings.grid != "auto":
@@ -43,17 +51,18 @@ class Job(BaseModel, frozen=True):
         return "local" if self.stepwise else "flower"
 
     def augmentation(self) -> Augmentation:
-        return augmentation_for(self.settings.augment, self.task.dataset)
+        return augmentation_for(self.settings.augment, self.model_task.dataset)
 
     def blueprint(self) -> Blueprint:
-        settings, (height, width, channels) = self.settings, self.task.shape
+        settings, (height, width, channels) = self.settings, self.model_task.shape
         return Blueprint(
-            name=default_model(self.task) if settings.model == "auto" else settings.model,
+            name=default_model(self.model_task) if settings.model == "auto" else settings.model,
             shape=(channels, *self.augmentation().output_size(height, width)),
             classes=len(self.task.classes),
             norm=settings.norm,
             precision=settings.precision,
             init_weights=settings.init_weights,
+            splines=self.splines,
             holds_frozen=bool(self.frozen),
         )
 

@@ -22,6 +22,8 @@ class LocalClient(ABC):
 
     job: Job
     progress: Progress
+    is_deployed: bool
+    summary: Arrays  # the method's, which goes along with the reply
 
     @property
     @abstractmethod

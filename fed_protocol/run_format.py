@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # it imports torch, which a report does without
     from fed_protocol.job import Job
 
 METRICS, MODEL = "metrics.jsonl", "model.safetensors"
+AUDIT, COEFFICIENTS = "audit.safetensors", "coefficients.csv"
 CHECKPOINT, LOCK = Path("checkpoint", "server.safetensors"), Path("checkpoint", "lock")
 CLIENT_STATES = Path("checkpoint", "clients")
 FROZEN_WEIGHTS = Path("checkpoint", "frozen.safetensors")
@@ -35,6 +36,7 @@ class RunConfig(Manifest):
     horizon: int  # the rounds first planned, over which schedules run
     stepwise: bool = False
     frozen: str = ""  # the checksum of FROZEN_WEIGHTS; if empty, they are among the buffers
+    splines: tuple[int, ...] = ()  # the features that a linear model may bend
     on: str
     task: Task
     scene_checksum: str  # in a deployment, of the one shard that this party has, if any
@@ -47,6 +49,8 @@ class RunConfig(Manifest):
     def of(cls, job: "Job", on: str, scene_checksum: str) -> Self:
         return cls(
             **job.model_dump(include={"run_id", "horizon", "stepwise", "frozen", "task"}),
+            backbone=job.backbone,
+            splines=job.splines,
             settings=job.settings.model_dump(exclude={"force"}),
             on=on,
             scene_checksum=scene_checksum,

@@ -1,5 +1,6 @@
 """Every run setting. Flags, `--config` files and `flwr run --run-config` use these names."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +16,6 @@ from noisy_learning.models import MODELS
 
 MAX_CONFIG_BYTES = 2**20
 OWN = "or your own, as package.module:Name."
-PATHS = ("scene", "out")
 # These say where and how a run is computed, not what: a resumed run may change them.
 MOVABLE = ("scene", "rounds", "grid", "device", "workers", "timeout", "min-clients", "tensorboard")
 
@@ -32,6 +32,11 @@ class Settings(Options):
     )
     method_options: str = Field("", description="The method's own settings: name=value,...")
     model: str = Field("auto", description=f"auto (by data set), {', '.join(MODELS)}, {OWN}")
+    backbone: str = Field(
+        "",
+        description="Pretrained model for images or text: auto, a hub name or a folder.",
+    )
+    backbone_size: int = Field(0, ge=0, description="Its images' side in pixels; 0 is auto.")
     init_weights: str = Field(
         "auto", description="auto (pretrained if the model is), random, or a weights file."
     )
@@ -99,6 +104,12 @@ class Settings(Options):
     def weights_file(self) -> Path | None:
         """The file that `init-weights` names, as it was written, if it names one."""
         return None if self.init_weights in ("auto", "random") else Path(self.init_weights)
+
+    def backbone_folder(self, base: Path = Path()) -> Path | None:
+        """The folder that `backbone` names, from `base`, if it names one."""
+        folder = base / os.path.expanduser(self.backbone)  # noqa: PTH111 (Path's may raise)
+        is_folder = self.backbone not in ("", "auto") and os.path.isdir(folder)  # noqa: PTH112
+        return folder.resolve() if is_folder else None
 
     def changed(self, changes: Mapping[str, object]) -> Self:
         return self.parse({**self.given(), **changes})

@@ -7,6 +7,7 @@ STRATEGIES = {
     "cycle": "strategies.cycle:Cycle",
     "chunked": "strategies.fedsgd.chunked:Chunked",
     "semi-centralized": "strategies.fedsgd.semi_centralized:SemiCentralized",
+    "lbfgs": "strategies.lbfgs.lbfgs:LBFGS",
     "fedprox": "strategies.flower.fedprox:FedProx",
     "fedadam": "strategies.flower.fedadam:FedAdam",
     "fedmedian": "strategies.flower.fedmedian:FedMedian",

@@ -162,6 +162,7 @@ def _node_config(folder: ClientFolder, settings: ClientConfig, shard: Path) -> d
         "state-dir": str(folder.state / "runs"),
         "allow-imports": ",".join(settings.allow_imports),
         "refuse-operations": ",".join(settings.refuse_operations),
+        "backbones": "\n".join(folder.backbones()),
         "stream": settings.coordinator,
         "root-certificates": str(folder.authority),
     }

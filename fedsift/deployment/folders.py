@@ -44,6 +44,7 @@ class ClientConfig(Options):
     min_chunk: StrictInt = Field(16, ge=1)
     allow_imports: list[Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]] = []
     refuse_operations: list[Annotated[str, Field(pattern=r"^[\w-]+$")]] = []
+    backbones: list[Annotated[str, Field(pattern=r"^[^\r\n]+$")]] = []
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
 
 
@@ -68,6 +69,11 @@ class ClientFolder(PartyFolder):
         if missing := [k for k in ("format", "name", "coordinator", "bundles") if k not in values]:
             raise InputError(f"{self.settings_file} lacks {', '.join(missing)}. Restore it.")
         return validate(ClientConfig, values, "client.toml setting")
+
+    def backbones(self) -> list[str]:
+        """Those that it holds. A folder's path counts from `config`."""
+        paths = {name: self.config / name for name in self.settings().backbones}
+        return [str(path) if path.is_dir() else name for name, path in paths.items()]
 
 
 class CoordinatorFolder(PartyFolder):

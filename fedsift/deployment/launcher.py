@@ -37,6 +37,8 @@ def run_deployed(coordinator: CoordinatorFolder, settings: Settings) -> Summary:
         try:
             if file := settings.weights_file():
                 run_config["init-weights"] = mirror.hand_over_weights(file.expanduser().resolve())
+            if folder := settings.backbone_folder():
+                run_config["backbone"] = mirror.hand_over_backbone(folder)
             return _submit(control, mirror, run_config)
         finally:
             mirror.clear_up(keep_work=True)

@@ -13,13 +13,18 @@ from fedsift_base.errors import InputError, RunError
 from fedsift_base.files import (
     describe_write_failure,
     read_errors,
+    sha256_of,
     staged_folder,
     write_whole,
 )
+from noisy_data.storage.shard import checksum_of
 
 WORK = "work-"
+HANDED_OVER = ("init-weights", "backbone")
+RESULTS = (run_format.AUDIT, run_format.COEFFICIENTS, MODEL, Summary.FILE)
+BACKBONE_FILES = (".json", ".safetensors", ".txt", ".model")
 # The checkpoint goes first: a copy is whole as long as its metrics are not behind it.
-FILES = (FROZEN_WEIGHTS, CHECKPOINT, Path(METRICS), Path(MODEL), Path(Summary.FILE))
+FILES = (FROZEN_WEIGHTS, CHECKPOINT, Path(METRICS), *map(Path, RESULTS))
 
 
 class Mirror:
@@ -47,7 +52,7 @@ class Mirror:
             mirror = cls(coordinator, out)
             mirror._hand_back()
         mirror.has_copy = True
-        mirror._own_settings["init-weights"] = config.settings["init-weights"]
+        mirror._own_settings |= {key: config.settings.get(key, "") for key in HANDED_OVER}
         return mirror
 
     def hand_over_weights(self, file: Path) -> str:
@@ -60,6 +65,23 @@ class Mirror:
         copy.chmod(READABLE_FILE)
         self._own_settings["init-weights"] = str(file)
         return str(copy.relative_to(self.coordinator.runs))
+
+    def hand_over_backbone(self, folder: Path) -> str:
+        """Likewise for a backbone's folder. The copy stays, for a resume and for later runs."""
+        if not (folder / "config.json").is_file():
+            raise InputError(f"{folder} has no config.json, so it is no backbone's folder.")
+        listed = sorted([*folder.glob("*"), *folder.glob("*Pooling/*")])
+        files = [file for file in listed if file.suffix in BACKBONE_FILES]
+        name = checksum_of({str(f.relative_to(folder)): sha256_of(f) for f in files})[:16]
+        if not (copy := self.coordinator.runs / f"backbone-{name}").exists():
+            with staged_folder(copy) as staging:
+                for file in files:
+                    (staging / file.relative_to(folder)).parent.mkdir(exist_ok=True)
+                    shutil.copyfile(file, staging / file.relative_to(folder))
+                for path in (staging, *staging.rglob("*")):
+                    path.chmod(WRITABLE if path.is_dir() else READABLE_FILE)
+        self._own_settings["backbone"] = str(folder)
+        return copy.name
 
     def with_operators_path(self, text: str) -> str:
         """The executor names the run folder as it sees it, in a container or without one."""

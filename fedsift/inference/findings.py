@@ -8,6 +8,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 import torch
 
+from fedsift.inference.leave_one_out import leave_one_out
 from fedsift.inference.model import TrainedModel, logits_of_shard, task_of
 from fedsift_base.errors import raise_all
 from noisy_data.schema.agreement import class_positions, differences
@@ -70,7 +71,10 @@ def examine(model: TrainedModel, shard: Shard) -> Findings:
     positions, classes = class_positions(own, task), list(task.classes)
     for position, name in zip(positions, own.classes, strict=True):
         classes[position] = name
-    labels, logits = positions[shard.labels], logits_of_shard(model, shard)
+    labels = positions[shard.labels]
+    if verdicts := leave_one_out(model, shard, labels):
+        return Findings(shard, classes, labels, verdicts, False)
+    logits = logits_of_shard(model, shard)
     counts = agreement(torch.from_numpy(logits), torch.from_numpy(labels)) * len(labels)
     size, agreeing, _, by_chance = counts
     # Where nearly all labels are of one class, no model can do much better than chance.

@@ -12,18 +12,22 @@ from numpy.typing import ArrayLike, NDArray
 from safetensors import SafetensorError
 
 from fed_protocol.job import Job
-from fed_protocol.run_format import MODEL, RunConfig
+from fed_protocol.run_format import AT_A_CLIENT, MODEL, RunConfig
 from fed_protocol.settings import Settings
+from fedsift.deployment.folders import ClientFolder
 from fedsift_base.errors import InputError
 from fedsift_base.events import Advanced, emit
 from fedsift_base.registry import search_current_folder
 from noisy_data.importing.unlabelled import Unlabelled, read_unlabelled
 from noisy_data.schema.task import Inputs, Task
 from noisy_data.storage.shard import Shard
-from noisy_learning.backbones.cache import embed_cached
 from noisy_learning.backbones.embedding import embed
-from noisy_learning.backbones.finding import locate
+from noisy_learning.backbones.finding import locate, locate_held
+from noisy_learning.backbones.hub import is_hub_name
+from noisy_learning.backbones.shards import embedded
+from noisy_learning.backbones.spec import Backbone
 from noisy_learning.data.preprocessing import Preprocessing
+from noisy_learning.data.samples import Samples
 from noisy_learning.methods.base import Method
 from noisy_learning.training.devices import keep_freed_memory, resolve_device
 
@@ -50,12 +54,14 @@ class TrainedModel:
             run_id=config.run_id,
             launch_id="",
             settings=Settings.parse(config.settings),
-            task=config.task.embedded(config.backbone.width) if config.backbone else config.task,
+            task=config.task,
+            backbone=config.backbone,
+            splines=config.splines,
             horizon=config.horizon,
             stepwise=config.stepwise,
         )
         self._task, self._job = config.task, job
-        self._backbone = locate(config.backbone) if config.backbone else None
+        self._run, self._backbone = run, _backbone(run, config)
         self.classes = job.task.classes
         method, missing = _builder(job, config.method_builds_model)
         self.module = job.blueprint().network(method, 0, self._device).module.eval()
@@ -111,21 +117,21 @@ def logits_of_new(model: TrainedModel, new: Unlabelled) -> Iterator[NDArray[np.f
         return _logits(model, new.inputs, new.task)
     precision = model._job.settings.precision
     vectors = embed(model._backbone, new.originals(), device=model._device, precision=precision)
-    return _logits(model, vectors, model._job.task)
+    return _logits(model, vectors, model._job.model_task)
 
 
 def as_model_reads(model: TrainedModel, shard: Shard) -> Shard:
     """The shard itself or, if the model has a backbone, the shard of its embeddings."""
-    if model._backbone is None:
-        return shard
-    vectors = embed_cached(
-        model._backbone,
-        shard.originals(),
-        shard.inputs_checksum,
-        device=model._device,
-        precision=model._job.settings.precision,
-    )
-    return shard.embedded(vectors)
+    return embedded(shard, model._backbone, model._device, model._job.settings.precision)
+
+
+def folder_of(model: TrainedModel) -> Path:
+    return model._run
+
+
+def features_of_shard(model: TrainedModel, shard: Shard) -> NDArray[np.float32]:
+    job, cpu = model._job, torch.device("cpu")
+    return Samples(as_model_reads(model, shard), job.model_task, job.augmentation(), cpu).features
 
 
 def logits_of_shard(model: TrainedModel, shard: Shard) -> NDArray[np.float32]:
@@ -137,7 +143,8 @@ def logits_of_shard(model: TrainedModel, shard: Shard) -> NDArray[np.float32]:
 @torch.no_grad()
 def _logits(model: TrainedModel, inputs: Inputs, own: Task) -> Iterator[NDArray[np.float32]]:
     keep_freed_memory()
-    preprocessing = Preprocessing(own, model._job.task, model._job.augmentation(), model._device)
+    job = model._job
+    preprocessing = Preprocessing(own, job.model_task, job.augmentation(), model._device)
     for start in range(0, len(inputs), preprocessing.scoring_batch):
         end = min(start + preprocessing.scoring_batch, len(inputs))
         logits = model.module(preprocessing.of_rows(np.asarray(inputs[start:end]))).cpu().numpy()
@@ -145,6 +152,18 @@ def _logits(model: TrainedModel, inputs: Inputs, own: Task) -> Iterator[NDArray[
             raise InputError("The run's model gives no finite output. Train with a lower --lr.")
         emit(Advanced(text=f"Scored {end} of {len(inputs)}.", done=end, total=len(inputs)))
         yield logits
+
+
+def _backbone(run: Path, config: RunConfig) -> Backbone | None:
+    if (spec := config.backbone) is None:
+        return None
+    if config.on == AT_A_CLIENT:  # it takes no download or path from the coordinator, even now
+        parties = (ClientFolder(folder) for folder in run.resolve().parents)
+        held = next((each.backbones() for each in parties if each.settings_file.is_file()), [])
+        return locate_held(spec, [*held, "auto", *filter(is_hub_name, [spec.name])])
+    if spec.revision is None:  # a deployment's executor saw the folder in another place
+        spec = spec.model_copy(update={"name": config.settings["backbone"]})
+    return locate(spec)
 
 
 def _builder(job: Job, method_builds_model: bool | None) -> tuple[Method, InputError | None]:

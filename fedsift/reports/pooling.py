@@ -36,7 +36,7 @@ NO_TIEBREAKERS = dict.fromkeys(TIEBREAKERS, "")
 DEFAULTS = {key: str(value) for key, value in SETTINGS.items()} | RECIPE | NO_TIEBREAKERS
 OWN_DATA = (IMAGES, TABLE)  # the seed may draw its test set, so only its outline identifies it
 STEP_STRATEGIES = ("chunked", "semi-centralized")
-WITHOUT_BATCH_NORM = ("cnn", "mlp", "vgg16")
+WITHOUT_BATCH_NORM = ("cnn", "linear", "mlp", "vgg16")
 
 SCENE, TRAINING = ("noise", "partition"), ("strategy", "method", "settings")
 FACETS = (*SCENE, *TRAINING)

@@ -64,6 +64,8 @@ class Checker:
                 self._problems.append(f"The init-weights file {file} does not exist.")
                 return None
             settings = settings.changed({"init-weights": file.expanduser().resolve()})
+        if folder := settings.backbone_folder():
+            settings = settings.changed({"backbone": folder})
         # A user's method may look at what a placeholder lacks, such as the classes' names.
         can_wait = is_import_path(settings.method) and not (scene.is_built or self._dry_run)
         if scene.task is None or can_wait:
@@ -86,7 +88,8 @@ def _check_without_data(settings: Settings, clients: int) -> None:
     if is_import_path(settings.method):  # it may refuse any data but its own
         look_up("method", settings.method, METHODS)
         settings = settings.changed({"method": "ce", "method-options": ""})
-    _plan(settings.changed({"model": "cnn", "init-weights": "random"}), ROOMY, clients, "check")
+    if not (settings.backbone or settings.model == "linear" or settings.strategy == "lbfgs"):
+        _plan(settings.changed({"model": "cnn", "init-weights": "random"}), ROOMY, clients, "check")
 
 
 def _flops_a_sample(plan: Plan) -> float:

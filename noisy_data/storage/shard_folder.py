@@ -23,8 +23,10 @@ class ShardFolder:
 
 
 def is_shard_folder(folder: Path) -> bool:
-    has_manifest = any((folder / kind.FILE).exists() for kind in (SceneManifest, ShardManifest))
-    return folder.is_dir() and not has_manifest and bool(_shards_in(folder))
+    """One shard by itself counts too."""
+    return (
+        folder.is_dir() and not (folder / SceneManifest.FILE).exists() and bool(_shards_in(folder))
+    )
 
 
 def client_shard(folder: Path, index: int) -> Path:
@@ -53,6 +55,8 @@ def open_shard_folder(folder: Path) -> ShardFolder:
 
 def _shards_in(folder: Path) -> list[Path]:
     """A shard that lost its manifest counts, so that it is named instead of being left out."""
+    if (folder / ShardManifest.FILE).exists():
+        return [folder]
     try:
         return sorted(
             path

@@ -2,9 +2,11 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedsift_base.errors import raise_all
@@ -56,13 +58,15 @@ class Samples:
             inputs = self._preprocessing.of_rows(rows, augment=augment)
         return Batch(inputs, self.labels[indices], indices)
 
-    def features(self) -> Tensor:
-        """Return what a linear model sees of every sample: float32, samples x features.
+    @cached_property
+    def features(self) -> NDArray[np.float32]:
+        """What a linear model sees of every sample: float32, samples x features.
 
         That is an embedding, a table's row standardised and one-hot, or normalised pixels.
         """
         parts = torch.arange(len(self), device=self.device).split(self._scoring_batch)
-        return torch.cat([self.batch(part, augment=False).inputs.flatten(1) for part in parts])
+        batches = (self.batch(part, augment=False).inputs.flatten(1).cpu() for part in parts)
+        return torch.cat(list(batches)).numpy()
 
     @torch.no_grad()
     def logits(

@@ -24,6 +24,7 @@ class Verdicts:
 
     log_odds: Floats  # that the label is wrong; it ranks where `scores` rounds to 0 or 1
     suggested: Ints  # the likeliest other class if flagged, else the label
+    chosen: NDArray[np.bool_] | None = None  # the flags, unless they are where wrong is likelier
 
     @property
     def scores(self) -> Floats:
@@ -31,7 +32,7 @@ class Verdicts:
 
     @property
     def flagged(self) -> NDArray[np.bool_]:
-        return self.log_odds > 0
+        return self.log_odds > 0 if self.chosen is None else self.chosen
 
     def most_suspect_first(self) -> Ints:
         return np.argsort(-self.log_odds, kind="stable")

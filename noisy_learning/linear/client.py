@@ -16,6 +16,8 @@ from noisy_learning.linear.ridge import PENALTIES, held_out_scores, leverages_an
 
 Operation = Callable[[Floats, Ints, Arrays, Arrays], Arrays]
 
+SINGLE_PRECISION = ("gram", "joints", "gradient", "curvature")  # the large replies
+
 
 def moments(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arrays:
     """The sum of the inputs under each label, and the sum of each input's squares."""
@@ -130,6 +132,14 @@ def reply_shapes(operation: str, request: Arrays) -> dict[str, tuple[int, ...]]:
     return shapes[operation]
 
 
+def reply_like(operation: str, request: Arrays) -> Arrays:
+    """Arrays of a reply's shapes and types."""
+    return {
+        name: np.empty(shape, np.float32 if name in SINGLE_PRECISION else np.float64)
+        for name, shape in reply_shapes(operation, request).items()
+    }
+
+
 def true_class_posterior(features: Floats, labels: Ints, judge: Arrays, cache: Arrays) -> Floats:
     """P(class | sample, label), as samples x classes."""
     scores = _class_scores(features, labels, judge, cache)
@@ -159,7 +169,8 @@ def _hessian(features: Floats, request: Arrays) -> Floats:
 def _class_scores(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Floats:
     if "basis" in request:
         cache["leverages"], _ = leverages_and_errors(features, labels, request)
-    return held_out_scores(features, labels, request, cache["leverages"]) @ request["unmixing"]
+    fitted = request.get("fitted_labels", labels)  # they differ once some have been corrected
+    return held_out_scores(features, fitted, request, cache["leverages"]) @ request["unmixing"]
 
 
 def _ratios(scores: Floats, log_shares: Floats, temperature: float, mass: Floats) -> Floats:

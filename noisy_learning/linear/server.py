@@ -113,6 +113,12 @@ def request(state: Arrays, client: int) -> Arrays | None:
     return {each: known[each] for each in names} | arrays
 
 
+def with_clients(state: Arrays, clients: int) -> Arrays:
+    """The state with room for clients that have joined since `start`."""
+    joined = np.zeros(clients - len(state["fitted"]), bool)
+    return state | {name: np.r_[state[name], joined] for name in ("fitted", "cached", "evaluated")}
+
+
 def without_caches(state: Arrays) -> Arrays:
     """The state from which to go on if clients may have lost their caches, as after a resume."""
     return state | {"cached": np.zeros_like(state["cached"])}

@@ -1,5 +1,6 @@
 """From a model's name and the run's settings to a network that is ready to train."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from fedsift_base.registry import look_up
 from noisy_learning.methods.base import Method
 from noisy_learning.models import MODELS, PRETRAINED
 from noisy_learning.models.first_weights import Weights, load_weights, read_weights
+from noisy_learning.models.linear import SplineLinear
 from noisy_learning.models.norm import has_loaded_statistics, replace_batch_norm
 from noisy_learning.training.devices import uses_bfloat16
 from noisy_learning.training.network import Network
@@ -31,6 +33,11 @@ class Blueprint:
     precision: str = "auto"
     init_weights: str = "auto"
     holds_frozen: bool = False  # keep the model's frozen parameters out of its weights
+    splines: tuple[int, ...] = ()  # the features that `linear` bends
+
+    @property
+    def features(self) -> int:
+        return math.prod(self.shape)
 
     def is_pretrained(self) -> bool:
         """Whether the first weights are other than random."""
@@ -68,6 +75,8 @@ class Blueprint:
             return Network(method.build(make_model), device, frozen)
 
     def architecture(self) -> nn.Module:
+        if self.splines:
+            return SplineLinear(self.features, self.classes, self.splines)
         factory = look_up("model", self.name, MODELS)
         try:
             model = factory(self.shape, self.classes)

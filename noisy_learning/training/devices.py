@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 from fedsift_base.errors import InputError
 
@@ -47,6 +49,17 @@ def torch_threads(count: int) -> Iterator[None]:
     finally:
         if before != count:
             torch.set_num_threads(before)
+
+
+def blas_threads(count: int) -> AbstractContextManager[object]:
+    """Likewise for NumPy."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=count, user_api="blas")
+    return limit
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def keep_freed_memory() -> None:

@@ -68,10 +68,10 @@ class DeployedClients(ClientManager):
         sizes = {name: self._sizes[name] for name in natsorted(self._sizes)}
         return Availability(here, sizes, self._missing({client.name for client in here}))
 
-    def finish(self, plan: Plan, last: Checkpoint, weights: Arrays) -> None:
+    def finish(self, plan: Plan, last: Checkpoint, weights: Arrays, audit: Arrays) -> None:
         job, available = plan.job, self.available(plan, last)
         missing = dict(available.missing)
-        content = with_job(job, last.round, arrays=m.to_record(weights))
+        content = with_job(job, last.round, arrays=m.to_record(weights), audit=m.to_record(audit))
         nodes = {client.node_id: client.name for client in available.clients}
         requests = [Message(content, node, m.FINISH) for node in nodes]
         for request, reply in exchange(self._grid, requests, job.settings.timeout):

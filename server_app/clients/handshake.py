@@ -32,7 +32,7 @@ class ClientManager(ABC):
         """Say who is there after the round `last`, in which the `lost` dropped out."""
 
     @abstractmethod
-    def finish(self, plan: Plan, last: Checkpoint, weights: Arrays) -> None:
+    def finish(self, plan: Plan, last: Checkpoint, weights: Arrays, audit: Arrays) -> None:
         """End the run, whose final model is `weights`."""
 
 
@@ -49,7 +49,7 @@ class SceneClients(ClientManager):
             self._met = Availability(clients, {client.name: client.size for client in clients})
         return self._met
 
-    def finish(self, plan: Plan, last: Checkpoint, weights: Arrays) -> None:
+    def finish(self, plan: Plan, last: Checkpoint, weights: Arrays, audit: Arrays) -> None:
         """The server's run folder is the clients' too."""
 
 

@@ -7,13 +7,17 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from fed_protocol.messages import encoded_bytes
+from fed_protocol.results import write_results
 from fed_protocol.run_format import RoundMetrics, Summary
 from fedsift_base.errors import InputError, ResumableError, RunError
 from fedsift_base.events import ClientAbsent, Fallback, RoundFinished, emit, log
+from fedsift_base.files import write_errors
 from noisy_learning.arrays import Arrays, distance
+from noisy_learning.linear.record import labels_of
 from noisy_learning.methods.helpers.reports import FALLBACK
 from noisy_learning.training.devices import torch_threads
 from server_app.clients.handshake import ClientManager, SceneClients
+from server_app.runner.advice import warn_of_poor_training
 from server_app.runner.launch import Launch
 from server_app.runner.local_grid import open_local_grid, worker_count
 from server_app.runner.preflight import Plan
@@ -39,8 +43,9 @@ def run_on_grid(launch: Launch, grid: Grid, manager: ClientManager | None = None
             stack.enter_context(folder.locked())
             checkpoint = folder.last_checkpoint()
         available = manager.available(plan, checkpoint)
-        _announce(plan, grid, available, checkpoint)
-        scorer = Scorer(plan, grid)
+        a_round = _announce(plan, grid, available, checkpoint)
+        _embed_scene(plan)
+        scorer = Scorer(plan, grid, available.clients)
         if launch.is_new:
             stack.enter_context(folder.created(launch.config, checkpoint, plan.network.frozen()))
         else:
@@ -65,13 +70,31 @@ def run_on_grid(launch: Launch, grid: Grid, manager: ClientManager | None = None
                 _report_changes(before, available, lost)
         final = plan.strategy.update.result(checkpoint.weights, checkpoint.carried)
         plan.network.load(final)
-        summary = folder.finish(plan.network.named_weights(), checkpoint.round, scorer.evaluated_on)
-        manager.finish(plan, checkpoint, final)
+        audit = plan.strategy.audit_arrays(checkpoint.carried)
+        own = dict(audit)
+        for shard in plan.federation.scene.clients if plan.federation.scene else ():
+            own |= labels_of(audit, shard.manifest.name, shard, job.task)
+        with write_errors(folder.path, RunError):
+            write_results(folder.path, job, plan.network.named_weights(), own)
+        summary = folder.finish(checkpoint.round, scorer.evaluated_on)
+        manager.finish(plan, checkpoint, final, audit)
+    warn_of_poor_training(plan, summary.accuracy, list(available.sizes.values()), a_round)
     log.info("Finished with accuracy %.2f%%. The run is in %s", 100 * summary.accuracy, folder.path)
     return summary
 
 
-def _announce(plan: Plan, grid: Grid, available: Availability, checkpoint: Checkpoint) -> None:
+def _embed_scene(plan: Plan) -> None:
+    """Fill the cache from here, with all cores and a progress bar, before any client needs it."""
+    if not (plan.backbone and plan.federation.scene):
+        return
+    for number, shard in enumerate(plan.scene.clients, 1):
+        log.info("Embedding %s (%d of %d).", shard.manifest.name, number, len(plan.scene.clients))
+        plan.embedded(shard)
+        if plan.federation.test is None and (holdout := shard.holdout()):
+            plan.embedded(holdout)
+
+
+def _announce(plan: Plan, grid: Grid, available: Availability, checkpoint: Checkpoint) -> Traffic:
     settings, clients = plan.job.settings, available.clients
     excluded = {c.name: why for c in clients if (why := plan.strategy.why_excluded(c))}
     absent = {**excluded, **available.missing}
@@ -85,8 +108,10 @@ def _announce(plan: Plan, grid: Grid, available: Availability, checkpoint: Check
         *(plan.job.task.dataset, len(clients), f"{sum(client.size for client in clients):,}"),
         plan.network.device,
     )
+    if spec := plan.job.backbone:
+        log.info("Backbone: %s, frozen, with %d features.", spec.name, spec.width)
     plan.strategy.summary()
-    steps, trips, size = next_round(plan, grid, available, checkpoint)
+    steps, trips, size = a_round = next_round(plan, grid, available, checkpoint)
     log.info(
         "A round: %s step(s), %s round trip(s) in a row and %s MB.",
         *(f"{steps:,}", f"{trips:,}", f"{size / 1e6:,.{2 if size < 1e7 else 0}f}"),
@@ -96,6 +121,7 @@ def _announce(plan: Plan, grid: Grid, available: Availability, checkpoint: Check
         _warn_of_no_state(plan)
     for name, why in absent.items():
         emit(ClientAbsent(client=name, reason=why))
+    return a_round
 
 
 def _warn_of_no_state(plan: Plan) -> None:
@@ -139,7 +165,8 @@ def _round(
     weights = plan.strategy.update.result(after.weights, after.carried)
     score = scorer.score(weights, before, available.clients, away)
     names = [client.name for client in played.present]
-    arrays = {name: played.summaries.get(name, {}) for name in names} | {"server": after.memory}
+    arrays = {name: played.summaries.get(name, {}) for name in names}
+    arrays["server"] = after.memory | {name: np.array(n) for name, n in played.reports.items()}
     line = RoundMetrics(
         round=after.round,
         accuracy=score.accuracy,

@@ -11,9 +11,9 @@ from fed_protocol.run_format import RunConfig, Summary
 from fed_protocol.settings import Settings
 from fed_protocol.transport.stream.grid import StreamGrid
 from fed_protocol.transport.stream.server import StreamServer
-from fedsift_base.errors import InputError
+from fedsift_base.errors import InputError, raise_all
 from fedsift_base.events import log
-from noisy_data.schema.agreement import differences, doubts, mismatches, pooled
+from noisy_data.schema.agreement import agree, differences
 from noisy_data.schema.task import Task
 from noisy_data.storage.shard import Shard, open_shard
 from server_app.clients.deployed import DeployedClients
@@ -23,7 +23,6 @@ from server_app.runner.launch import new_launch, resumed_launch
 from server_app.runner.preflight import Federation
 
 ON = "superlink"
-TEST_SHARD = "the test shard"
 
 
 def run_deployed(
@@ -54,6 +53,8 @@ def run_deployed(
             paths = {"out": base / settings.out}
             if file := settings.weights_file():
                 paths["init-weights"] = base / file
+            if folder := settings.backbone_folder(base):
+                paths["backbone"] = folder
             launch = new_launch(settings.changed(paths), ON, gather)
         return run_on_grid(launch, grid, manager)
 
@@ -61,28 +62,11 @@ def run_deployed(
 def agreed_task(clients: Sequence[ClientFacts], test: Shard | None, before: Task | None) -> Task:
     """Return the task of a new run, or the one from `before` a resume. Stop at any mismatch."""
     tasks = {client.name: client.task for client in clients}
-    if before:
-        found = [f"{n} {each}." for n, task in tasks.items() for each in differences(task, before)]
-    elif test:
-        found = mismatches({TEST_SHARD: test.manifest.task, **tasks}, TEST_SHARD)
-    else:
-        found = mismatches(tasks)
-    if found:
-        heading = (
-            "The parties' data do not match. Import again with the same --classes, "
-            "--image-size and columns, or revoke the client."
-        )
-        raise InputError("\n  - ".join([heading, *found]))
-    if before:
-        return before
-    for doubt in doubts(tasks):
-        log.warning("%s", doubt)
-    # The scaling is the clients' alone: nothing is learnt from the test shard's samples.
-    classes = test.manifest.task.classes if test else ()
-    task = pooled(list(tasks.values()), [client.size for client in clients], classes)
-    if len(task.classes) < 2:
-        raise InputError(f"All clients together have just one class, {task.classes[0]!r}.")
-    return task
+    if before is None:
+        sizes = [client.size for client in clients]
+        return agree(tasks, sizes, test.manifest.task if test else None)
+    raise_all(f"{n} {each}." for n, task in tasks.items() for each in differences(task, before))
+    return before
 
 
 def _test_shard(site: Site | None) -> Shard | None:

@@ -26,6 +26,8 @@ def new_launch(settings: Settings, on: str, gather: Gather | None = None) -> Lau
     out = settings.run_folder()
     if file := settings.weights_file():  # a simulation runs in another folder
         settings = settings.changed({"init-weights": file.expanduser().resolve()})
+    if backbone := settings.backbone_folder():
+        settings = settings.changed({"backbone": backbone})
     plan = make_plan(settings.changed({"out": out}), gather=gather)
     folder = RunFolder(out, plan.network.layout())
     first = first_checkpoint(plan.strategy, plan.network.weights())
@@ -51,7 +53,7 @@ def resumed_launch(
         raise InputError(f"{run} began {place}, and can only go on there. Change --on.")
     if not Path(settings.scene).exists():
         raise InputError(f"The run's scene {settings.scene} is gone. If it moved, pass --scene.")
-    plan = make_plan(settings, config.run_id, config.horizon, gather, config.frozen)
+    plan = make_plan(settings, config.run_id, gather, config)
     if gather and plan.federation.checksum != config.scene_checksum:
         raise InputError(
             "The coordinator's test folder has changed since this run began. Undo that."

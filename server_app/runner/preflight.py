@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fed_protocol.job import Job
+from fed_protocol.run_format import RunConfig
 from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError, noting, raise_all
 from fedsift_base.options import format_options, parse_options
@@ -14,16 +15,23 @@ from fedsift_base.registry import look_up
 from noisy_data.schema.task import Task
 from noisy_data.storage.scene import Scene, open_scene
 from noisy_data.storage.shard import Shard
+from noisy_data.storage.shard_folder import ShardFolder, is_shard_folder, open_shard_folder
+from noisy_learning.backbones.finding import locate, resolve
+from noisy_learning.backbones.shards import embedded
+from noisy_learning.backbones.spec import Backbone
 from noisy_learning.methods import METHODS
 from noisy_learning.methods.base import Method
 from noisy_learning.models import MODELS
 from noisy_learning.models.norm import has_batch_norm
 from noisy_learning.training.devices import resolve_device
 from noisy_learning.training.network import Network
+from server_app.runner.defaults import with_data_defaults
 from server_app.runner.trials import changes_frozen, try_model, try_summary
 from strategies import STRATEGIES
 from strategies.engine.base import RoundStrategy
 from strategies.engine.loop import clients_a_round
+
+IMPORTED_SIDE = 64
 
 log = logging.getLogger("fedsift")
 
@@ -36,7 +44,7 @@ class Federation:
     clients: int
     test: Shard | None
     checksum: str  # of the data that the server can see
-    scene: Scene | None = None
+    scene: Scene | ShardFolder | None = None
 
 
 Gather = Callable[[], Federation]
@@ -50,11 +58,15 @@ class Plan:
     federation: Federation
     strategy: RoundStrategy
     network: Network  # the server's own, with the first weights
+    backbone: Backbone | None
 
     @property
-    def scene(self) -> Scene:
+    def scene(self) -> Scene | ShardFolder:
         assert self.federation.scene is not None, "a deployment has no scene"
         return self.federation.scene
+
+    def embedded(self, shard: Shard) -> Shard:
+        return embedded(shard, self.backbone, self.network.device, self.job.settings.precision)
 
     def warn(self) -> None:
         batch_norm = self.job.settings.norm == "batch" and has_batch_norm(self.network.module)
@@ -65,17 +77,17 @@ class Plan:
 def make_plan(
     settings: Settings,
     run_id: str = "",
-    horizon: int = 0,
     gather: Gather | None = None,
-    frozen: str = "",
+    stored: RunConfig | None = None,
 ) -> Plan:
-    """Check a new run or, given its id, first horizon and frozen checksum, one that is resumed."""
+    """Check a new run or, given its id and its `stored` config, one that is resumed."""
     problems: list[str] = []
     with noting(problems):
         federation = None if gather else _from_scene(settings.scene)
     with noting(problems):
         kind = _strategy_class(settings.strategy)
-        options = parse_options(kind.Options, settings.strategy_options, settings.strategy)
+        if "strategy" in settings.given():  # otherwise the data decides which it is
+            parse_options(kind.Options, settings.strategy_options, settings.strategy)
     with noting(problems):
         look_up("method", settings.method, METHODS)
     with noting(problems):
@@ -87,21 +99,28 @@ def make_plan(
     if gather:  # only now, as it waits for the clients
         federation = gather()
     assert federation is not None
-    scene = federation.scene.folder if federation.scene else ""
-
+    settings = settings if stored else with_data_defaults(settings, federation.task)
+    kind = _strategy_class(settings.strategy)
+    options = parse_options(kind.Options, settings.strategy_options, settings.strategy)
+    settings = Settings.parse({**kind.defaults(), **settings.given()})
+    backbone = _backbone(settings, federation.task, stored)
     job = Job(
         run_id=run_id or secrets.token_hex(8),
         launch_id=secrets.token_hex(8),
         settings=settings,
         task=federation.task,
-        horizon=horizon or settings.rounds,
+        horizon=stored.horizon if stored else settings.rounds,
         stepwise=kind.stepwise,
+        backbone=backbone.spec if backbone else None,
     )
     _check_inputs(job)
+    scene = federation.scene.folder if federation.scene else ""
     job = _completed(job, {"scene": scene, "strategy-options": format_options(options)})
     method = job.method()
     strategy = kind(job, method, options)
     raise_all(_refusals(strategy, method, federation.clients))
+    frozen = stored.frozen if stored else ""
+    job = job.model_copy(update={"splines": strategy.spline_columns()})
     blueprint = replace(job.blueprint(), holds_frozen=bool(not run_id or frozen))
     network = blueprint.network(method, settings.seed, device, initial=not run_id)
     try_model(blueprint, network)
@@ -111,16 +130,34 @@ def make_plan(
     frozen = frozen if run_id else network.frozen_checksum()
     strategy.job = job = job.model_copy(update={"frozen": frozen})
     shards = federation.scene.clients if federation.scene else [federation.test]
-    if not run_id and settings.method not in METHODS and shards[0]:
+    if not run_id and settings.method not in METHODS and shards[0] and not backbone:
         try_summary(job, network, max(filter(None, shards), key=lambda each: each.manifest.size))
     strategy.tensor_sizes = network.sizes
-    return Plan(job, federation, strategy, network)
+    return Plan(job, federation, strategy, network, backbone)
+
+
+def _backbone(settings: Settings, task: Task, stored: RunConfig | None) -> Backbone | None:
+    if stored:
+        return locate(stored.backbone) if stored.backbone else None
+    if not settings.backbone:
+        return None
+    # An import shrinks only larger images to its usual side, so a smaller one is the true size.
+    side = max(task.shape[:2])
+    return resolve(
+        settings.backbone,
+        "image" if task.input_type.is_image else "text",
+        image_size=settings.backbone_size or None,
+        data_side=side if side < IMPORTED_SIDE else None,
+    )
 
 
 def _from_scene(folder: str) -> Federation:
     if not folder:
-        raise InputError("No scene was given. Build one with `fedsift build`, and pass --scene.")
-    scene = open_scene(Path(folder).resolve())
+        raise InputError("No scene was given. Pass --scene a built scene, or a folder of shards.")
+    if is_shard_folder(path := Path(folder).resolve()):
+        shards = open_shard_folder(path)
+        return Federation(shards.task, len(shards.clients), shards.test, shards.checksum, shards)
+    scene = open_scene(path)
     task, checksum = scene.test.manifest.task, scene.manifest.checksum
     return Federation(task, len(scene.clients), scene.test, checksum, scene)
 
@@ -139,9 +176,9 @@ def _strategy_class(name: str) -> type[RoundStrategy]:
 
 
 def _check_inputs(job: Job) -> None:
-    settings, inputs, problems = job.settings, job.task.input_type, []
+    settings, inputs, problems = job.settings, job.model_task.input_type, []
     if not inputs.is_image and settings.model in MODELS.keys() - {"linear", "mlp"}:
-        problems.append(f"--model {settings.model} is for images. For {inputs.noun}, use mlp.")
+        problems.append(f"--model {settings.model} is for images. For {inputs.noun}, use linear.")
     if not inputs.is_image and settings.augment not in ("auto", "none"):
         problems.append(f"--augment {settings.augment} is for images, not {inputs.noun}.")
     raise_all(problems)

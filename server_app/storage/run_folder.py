@@ -101,10 +101,9 @@ class RunFolder:
                 file.truncate(end)
                 raise
 
-    def finish(self, model: dict[str, Tensor], rounds: int, evaluated_on: str) -> Summary:
+    def finish(self, rounds: int, evaluated_on: str) -> Summary:
         summary = run_format.summarise(run_format.read_metrics(self.path, rounds), evaluated_on)
         with files.write_errors(self.path, RunError):
-            files.write_whole(self.path / run_format.MODEL, safetensors.torch.save(model))
             summary.write(self.path)
         return summary
 

@@ -1,6 +1,6 @@
 """What our strategies add to Flower's: client operations, and state to checkpoint."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -49,6 +49,7 @@ class RoundStrategy(Strategy):
     operations: tuple[Operation, ...] = (Train(),)
     description: ClassVar[str] = ""
     stepwise: ClassVar[bool] = False
+    uses_optimizer: ClassVar[bool] = True
 
     round: Round
     tensor_sizes: list[int]  # of the trained tensors that make up the flat parameters
@@ -75,6 +76,19 @@ class RoundStrategy(Strategy):
 
     def begin_round(self, this_round: Round) -> None:
         self.round = this_round
+
+    @classmethod
+    def defaults(cls) -> Mapping[str, Any]:
+        """Return run settings that apply unless the user sets them."""
+        return {}
+
+    def spline_columns(self) -> tuple[int, ...]:
+        """The features that a linear model may bend."""
+        return ()
+
+    def audit_arrays(self, carried: Arrays) -> Arrays:
+        """What a finished run keeps for a leave-one-out audit."""
+        return {}
 
     def refusal(self, clients: int) -> str | None:
         """Return the reason why a run with this many clients a round cannot work, if any."""

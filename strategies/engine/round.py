@@ -77,6 +77,7 @@ class Round:
         self.memory = before.memory  # the method's, at the server
         self.saved = {name: dict(own) for name, own in (before.saved or {}).items()}
         self.summaries: dict[str, Arrays] = {}
+        self.reports: dict[str, float] = {}  # the strategy's own numbers, for metrics.jsonl
         self.samples = 0
         self.bytes = 0
         self._loss_sum = 0.0

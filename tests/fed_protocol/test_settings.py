@@ -1,6 +1,8 @@
 import re
 
 import pytest
+import typer
+from fedsift.cli.commands import app
 
 from fed_protocol.settings import Settings, read_settings_file
 from fedsift.simulation.bundle import pyproject
@@ -16,7 +18,10 @@ def test_pyproject_declares_every_setting_with_its_default():
 
 
 def test_the_help_names_every_strategy():
-    assert all(name in Settings.model_fields["strategy"].description for name in STRATEGIES)
+    run = typer.main.get_command(app).commands["run"]
+    (text,) = (each.help for each in run.params if each.name == "strategy")
+
+    assert all(name in text for name in STRATEGIES)
 
 
 def test_the_manuals_defaults_are_the_real_ones():

@@ -42,7 +42,7 @@ def stored_head(run, shard, backbone):
     safetensors.torch.save_file({"weight": weight, "bias": torch.zeros(2)}, run / MODEL)
     embedded = shard.embedded(embed(backbone, shard.originals(), precision="fp32"))
     samples = Samples(embedded, task.embedded(WIDTH), Augmentation(), torch.device("cpu"))
-    return (samples.features() @ weight.T).softmax(1).numpy()
+    return (torch.from_numpy(samples.features) @ weight.T).softmax(1).numpy()
 
 
 def test_texts_are_predicted_audited_and_corrected(tmp_path):

@@ -82,8 +82,8 @@ def test_features_are_what_a_model_is_fed(tmp_path):
     shard = open_shard(fedsift.import_data(tmp_path / "t.csv", out=tmp_path / "shard"))
     task, vectors = shard.manifest.task, np.eye(3, 4, dtype=np.float32)
 
-    table = Samples(shard, task, Augmentation(), CPU).features()
-    embedded = Samples(shard.embedded(vectors), task.embedded(4), Augmentation(), CPU).features()
+    table = Samples(shard, task, Augmentation(), CPU).features
+    embedded = Samples(shard.embedded(vectors), task.embedded(4), Augmentation(), CPU).features
 
     assert table.tolist() == [[-1, 0, 1, 0, 0], [1, 0, 0, 1, 0], [0, 1, 0, 1, 0]]
     assert embedded.tolist() == (2 * vectors).tolist()

@@ -47,3 +47,21 @@ def test_a_methods_defaults_yield_to_the_user_even_at_the_usual_default(train):
 
     settings = json.loads((run / "config.json").read_text())["settings"]
     assert (settings["lr"], settings["lr-schedule"]) == (0.01, "cosine")
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_short", "is_near_chance"),
+    [
+        ({"rounds": 10, "batch_size": 128, "lr": 0.5}, True, False),
+        ({"rounds": 5, "batch_size": 4, "lr": 1e-9}, False, True),
+        ({"rounds": 5, "batch_size": 16, "strategy": "chunked"}, False, False),
+        ({"rounds": 1, "batch_size": 128, "model": "linear"}, False, False),
+    ],
+    ids=str,
+)
+def test_a_short_or_useless_run_says_so(settings, is_short, is_near_chance, train, caplog):
+    train(**settings)
+
+    assert ("only about 10 optimiser step(s)" in caplog.text) == is_short
+    assert ("is near chance, which is 10.0%" in caplog.text) == is_near_chance
+    assert ("--backbone auto" in caplog.text) == (is_short or is_near_chance)

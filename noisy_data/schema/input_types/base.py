@@ -117,6 +117,10 @@ class InputType(ABC):
         """
         return lambda rows: rows
 
+    def numeric_features(self) -> tuple[int, ...]:
+        """Return the positions of the features that are standardised measurements."""
+        return ()
+
     def headings(self) -> list[str]:
         """Return the names of the cells that `preview` gives; none for a picture."""
         return []

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,11 @@ class TableInput(InputType):
 
     def encoder(self, own: Task) -> Encode:
         return Encoder(own.columns, self.task.columns)
+
+    def numeric_features(self) -> tuple[int, ...]:
+        columns = self.task.columns
+        starts = accumulate((column.width for column in columns), initial=0)
+        return tuple(start for start, each in zip(starts, columns, strict=False) if each.std)
 
     def headings(self) -> list[str]:
         return [column.name for column in self.task.columns]

@@ -1,0 +1,180 @@
+"""The default linear head and its audit on real photos, news and a small table, beside baselines.
+
+Every run has no setting but `backbone="auto"`. True labels serve only to score.
+"""
+
+import argparse
+import csv
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, f1_score
+
+import fedsift
+from benchmarks import linear_baselines as baselines
+from fedsift.inference.model import features_of_shard
+from noisy_data.storage.scene import open_scene
+from noisy_data.synthesis.truth import read_true_labels
+from strategies.engine import round as engine
+
+NOISES = {
+    "40% symmetric": "global-sym=0.4",
+    "40% asymmetric": "global-asym=0.4",
+    "three bad clients": "share-sym=0.3,0.7,0.9",
+}
+SKEWED = {"clients": 10, "partition": "noniid-labeldir=0.1"}
+HEADER = (
+    *("Data", "Labels", "Accuracy", "Ridge", "Logistic", "Corrected", "F1", "cleanlab's"),
+    *("Average precision", "cleanlab's", "Clean flagged", "Exchanges", "MB a client"),
+)
+
+
+@dataclass
+class Outcome:
+    accuracy: float
+    features: np.ndarray
+    labels: np.ndarray
+    wrong: np.ndarray
+    parts: list[np.ndarray]
+    test: tuple[np.ndarray, np.ndarray]
+    flags: np.ndarray
+    scores: np.ndarray
+    exchanges: int
+    megabytes: float
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def train_and_audit(scene_folder: Path, true_names: list[str] | None, **settings: Any) -> Outcome:
+    """`true_names` has each source row's class, where the scene holds labels that people gave."""
+    run, scene = scene_folder.with_name("run"), open_scene(scene_folder)
+    with mock.patch.object(engine, "exchange", wraps=engine.exchange) as exchange:
+        summary = fedsift.run(scene=scene_folder, out=run, force=True, **settings)
+    model, rows = fedsift.load_model(run), []
+    for shard in scene.clients:
+        audit = fedsift.audit(run, shard.folder, out=run / "audit.csv", force=True)
+        rows += sorted(read_rows(audit), key=lambda row: int(row["index"]))
+    labels = np.concatenate([shard.labels for shard in scene.clients])
+    if true_names:
+        ids = np.concatenate([shard.ids for shard in scene.clients])
+        truth = np.array([model.classes.index(true_names[row]) for row in ids])
+    else:
+        truth = np.concatenate(read_true_labels(scene))
+    ends = np.cumsum([shard.manifest.size for shard in scene.clients])
+    return Outcome(
+        accuracy=summary.accuracy,
+        features=np.vstack([features_of_shard(model, shard) for shard in scene.clients]),
+        labels=labels,
+        wrong=labels != truth,
+        parts=np.split(np.arange(len(labels)), ends[:-1]),
+        test=(features_of_shard(model, scene.test), scene.test.labels),
+        flags=np.array([row["flagged"] == "true" for row in rows]),
+        scores=np.array([float(row["score"]) for row in rows]),
+        exchanges=exchange.call_count,
+        megabytes=summary.bytes / len(scene.clients) / 1e6,
+    )
+
+
+def figures(ours: Outcome, *, is_table: bool = False) -> list[float]:
+    scale = 1 if is_table else ours.features.shape[1] ** -0.5  # embeddings of length 1
+    features, (test, answers) = ours.features * scale, ours.test
+    if is_table:
+        plain = LogisticRegression(max_iter=1000).fit(features, ours.labels)
+    else:
+        plain = baselines.logistic(features, ours.labels)
+    predictors = (
+        baselines.ridge(features, ours.labels).predict,
+        plain.predict,
+        baselines.corrected_logistic(features, ours.labels, ours.parts, plain),
+    )
+    accuracies = [ours.accuracy, *((each(test * scale) == answers).mean() for each in predictors)]
+    quality = [np.nan] * 4
+    if ours.wrong.any():
+        flags, scores = baselines.cleanlab_audit(features, ours.labels, plain)
+        quality = [f1_score(ours.wrong, each) for each in (ours.flags, flags)]
+        quality += [average_precision_score(ours.wrong, each) for each in (ours.scores, scores)]
+    return [*accuracies, *quality, ours.flags[~ours.wrong].mean(), ours.exchanges, ours.megabytes]
+
+
+def show(data: str, labels: str, values: Any) -> None:
+    forms = [*[".1%"] * 4, *[".3f"] * 4, ".1%", ".0f", ".2f"]
+    cells = ("" if np.isnan(v) else format(v, form) for v, form in zip(values, forms, strict=True))
+    print("|", " | ".join([data, labels, *cells]), "|", flush=True)
+
+
+def embedded_rows(
+    source: Path, work: Path, people: str, clean: str, truth: list[str], **options: Any
+) -> Iterator[tuple[str, list[float]]]:
+    cases = {"by people": (people, "clean"), "clean": (clean, "clean")}
+    for name, (column, noise) in (cases | {n: (clean, text) for n, text in NOISES.items()}).items():
+        build = {"label_column": column, "noise": noise, "force": True, **SKEWED, **options}
+        scene = fedsift.build(source, out=work / "scene", **build)
+        known = truth if column == people else None
+        yield name, figures(train_and_audit(scene, known, backbone="auto"))
+
+
+def photos(folder: Path, work: Path, count: int, tested: int) -> dict[str, Any]:
+    """Lay out the first `count` training photos, and the first `tested` of each test class."""
+    rows = read_rows(folder / "train.csv")[:count]
+    tests = [f for each in (folder / "test").iterdir() for f in sorted(each.iterdir())[:tested]]
+    for file in [*(folder / row["file"] for row in rows), *tests]:
+        (work / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, work / file.relative_to(folder))
+    with (work / "train.csv").open("w", newline="") as sheet:
+        writer = csv.DictWriter(sheet, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(row | {"file": Path(row["file"]).name} for row in rows)
+    return {"labels": work / "train.csv", "test": work / "test"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", type=Path, help="CIFAR-10N: train/, test/ and train.csv")
+    parser.add_argument("--tested", type=int, default=1000, help="test photos of each class")
+    parser.add_argument("--news", type=Path, help="NoisyAG-News: train.csv and test.csv")
+    parser.add_argument("--heart", type=Path, help="UCI Heart Disease, as one CSV with `site`")
+    parser.add_argument("--seed", type=int, default=1)
+    given = parser.parse_args()
+    print("|", " | ".join(HEADER), "|\n" + "|---" * len(HEADER) + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        work = Path(scratch)
+        for name, noise in {"clean": "clean", "one site 20%": "share-sym=0.25,0.2,0.2"}.items():
+            build = {"partition": "column=site", "noise": noise, "out": work / "s", "force": True}
+            seeds = range(given.seed, given.seed + 5) if given.heart else ()
+            scenes = (fedsift.build(given.heart, seed=seed, **build) for seed in seeds)
+            if rows := [figures(train_and_audit(each, None), is_table=True) for each in scenes]:
+                show("Heart, five seeds", name, np.mean(rows, axis=0))
+        if folder := given.photos:
+            truth = [row["clean"] for row in read_rows(folder / "train.csv")]
+            few = photos(folder, work / "few", 600, given.tested) | SKEWED | {"clients": 3}
+            scene = fedsift.build(
+                work / "few/train", label_column="worst", seed=given.seed, out=work / "s3", **few
+            )
+            show("600 photos", "by people", figures(train_and_audit(scene, truth, backbone="auto")))
+            many = photos(folder, work, 10_000, given.tested) | {"seed": given.seed}
+            for row in embedded_rows(work / "train", work, "worst", "clean", truth, **many):
+                show("10,000 photos", *row)
+        if folder := given.news:
+            source, test = folder / "train.csv", work / "test.csv"
+            # The test file has one column of labels, and each scene looks for the name of its own.
+            with test.open("w", newline="", encoding="utf-8") as file:
+                rows = [(r["text"], *[r["label"]] * 2) for r in read_rows(folder / "test.csv")]
+                csv.writer(file).writerows([("text", "label", "true_label"), *rows])
+            truth = [row["true_label"] for row in read_rows(source)]
+            texts = {"text_column": "text", "test": test, "seed": given.seed}
+            for row in embedded_rows(source, work, "label", "true_label", truth, **texts):
+                show("News", *row)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""The audit of a run whose head can be refitted without any one sample."""
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+from scipy.special import logit
+
+from fed_protocol.run_format import AUDIT, RunConfig
+from fedsift.inference.model import TrainedModel, features_of_shard, folder_of
+from fedsift_base.errors import InputError
+from noisy_data.schema.task import Ints
+from noisy_data.storage.shard import Shard
+from noisy_learning.label_quality.audit import Verdicts
+from noisy_learning.linear.audit import audit
+from noisy_learning.linear.record import fitted_labels
+
+SUREST = 1e-12  # keeps the log odds finite
+
+
+def leave_one_out(model: TrainedModel, shard: Shard, labels: Ints) -> Verdicts | None:
+    """Judge each of the `labels` by the pooled head without its sample. None for other runs."""
+    file = folder_of(model) / AUDIT
+    if RunConfig.read(folder_of(model)).settings.get("strategy") != "lbfgs":
+        return None
+    try:
+        stored = safetensors.numpy.load_file(file)
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"{file} is missing or damaged. `fedsift resume` writes it again."
+        ) from error
+    fitted = fitted_labels(stored, shard, labels)
+    own = {} if fitted is None else {"fitted_labels": fitted}
+    found = audit(features_of_shard(model, shard), labels, stored | own, fitted is not None)
+    return Verdicts(logit(np.clip(found.wrong, SUREST, 1 - SUREST)), found.suggested, found.flagged)

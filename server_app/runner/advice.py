@@ -1,0 +1,38 @@
+"""Telling a user that a finished run cannot be good, and what to change."""
+
+import math
+from collections.abc import Sequence
+
+from fedsift_base.events import log
+from server_app.runner.preflight import Plan
+from strategies.engine.base import Traffic
+
+NEAR_CHANCE = 0.1  # of the way from guessing to 100%
+FEW_STEPS = 50
+
+
+def warn_of_poor_training(
+    plan: Plan, accuracy: float, sizes: Sequence[int], a_round: Traffic
+) -> None:
+    job, settings = plan.job, plan.job.settings
+    chance, steps = 1 / len(job.task.classes), a_round.steps * settings.rounds
+    if not job.stepwise:  # the steps that follow one another, at a client of the mean size
+        steps *= settings.local_epochs * math.ceil(sum(sizes) / len(sizes) / settings.batch_size)
+    findings, fixes = [], []
+    if plan.strategy.uses_optimizer and steps < FEW_STEPS:
+        findings.append(f"The model took only about {steps} optimiser step(s) in a row.")
+        fixes.append("Raise --rounds or --local-epochs, or lower --batch-size.")
+    if accuracy < chance + NEAR_CHANCE * (1 - chance):
+        findings.append(f"An accuracy of {accuracy:.1%} is near chance, which is {chance:.1%}.")
+        if not plan.strategy.uses_optimizer:
+            fixes.append("Check that the labels belong to the samples, or gather more samples.")
+        elif not fixes:
+            fixes.append("Change --lr or, if the clients' classes differ, use --strategy chunked.")
+    if job.model_task.input_type.takes_backbone:
+        fixes.append("For photos, pass --backbone auto.")
+    elif plan.strategy.uses_optimizer:
+        fixes.append("--model linear --strategy lbfgs needs no tuning.")
+    elif job.backbone:
+        fixes.append("A --backbone that was trained on data like yours may do better.")
+    if findings:
+        log.warning("%s", " ".join(findings + fixes))

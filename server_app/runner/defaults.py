@@ -1,0 +1,32 @@
+"""The settings that a run leaves open and that follow from its data."""
+
+from fed_protocol.settings import Settings
+from fedsift_base.errors import InputError
+from noisy_data.schema.task import Task
+
+# They say where and how a run is computed, or draw it again, and leave a table's defaults alone.
+NOT_TRAINING = {
+    *("scene", "out", "force", "seed", "min-clients", "grid", "device", "precision"),
+    *("workers", "threads", "timeout", "tensorboard"),
+}
+
+
+def with_data_defaults(settings: Settings, task: Task) -> Settings:
+    """A linear head is the default wherever there are good features for one."""
+    inputs, given = task.input_type, settings.given()
+    if settings.backbone and not inputs.takes_backbone:
+        raise InputError(f"--backbone is for images and text. For {inputs.noun}, leave it out.")
+    if inputs.needs_backbone and not settings.backbone:
+        given["backbone"] = "auto"
+    if settings.backbone_size and not given.get("backbone"):
+        raise InputError("--backbone-size needs a --backbone, such as auto.")
+    is_plain_table = bool(task.columns) and given.keys() <= NOT_TRAINING
+    is_named = settings.model == "linear" or settings.strategy == "lbfgs"
+    if not (given.get("backbone") or is_named or is_plain_table):
+        return settings
+    if settings.model == "auto":
+        given["model"] = "linear"
+    given.setdefault("method", "sift")
+    if given["model"] == "linear" and given["method"] in ("sift", "ce"):
+        given.setdefault("strategy", "lbfgs")
+    return Settings.parse(given)

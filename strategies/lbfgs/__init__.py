@@ -1,0 +1,1 @@
+"""A linear head from sums over whole shards, which equals training on the pooled data."""

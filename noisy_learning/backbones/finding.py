@@ -28,7 +28,12 @@ AUTO: dict[Kind, str] = {
 
 
 def resolve(
-    name: str, kind: Kind, *, image_size: int | None = None, data_side: int | None = None
+    name: str,
+    kind: Kind,
+    *,
+    image_size: int | None = None,
+    data_side: int | None = None,
+    samples: int | None = None,
 ) -> Backbone:
     """Find the backbone that a user named, download it if need be, and try it on one sample.
 
@@ -37,6 +42,7 @@ def resolve(
         kind: What the data is.
         image_size: The side to which images are resized. By default it is the model's own.
         data_side: The images' usual longer side, from which DINOv2's default size follows.
+        samples: How many will be trained on, which also counts for that size.
 
     Raises:
         InputError: If it cannot be had, is of the other kind, or does not run.
@@ -60,7 +66,7 @@ def resolve(
         folder = hub.fetch(name, asked or None, kind)
         revision = folder.name
     found = checksum(name, folder, kind)
-    preprocessing = _read_preprocessing(name, folder, kind, image_size, data_side)
+    preprocessing = _read_preprocessing(name, folder, kind, image_size, data_side, samples)
     width = measure_width(name, folder, found, preprocessing)
     spec = BackboneSpec(
         name=name, revision=revision, checksum=found, width=width, preprocessing=preprocessing
@@ -73,13 +79,11 @@ def _folder(name: str) -> Path | None:
     return path.resolve() if name and os.path.isdir(path) else None  # noqa: PTH112
 
 
-def _read_preprocessing(
-    name: str, folder: Path, kind: Kind, image_size: int | None, data_side: int | None
-) -> Preprocessing:
+def _read_preprocessing(name: str, folder: Path, kind: Kind, *sizing: int | None) -> Preprocessing:
     try:
         if kind == "text":
             return text.read_preprocessing(name, folder)
-        return images.read_preprocessing(name, folder, image_size, data_side)
+        return images.read_preprocessing(name, folder, *sizing)
     except ValidationError as error:
         first = error.errors()[0]
         raise unusable(name, f"its {first['loc'][0]} is {first['input']!r}") from error

@@ -19,11 +19,13 @@ from noisy_learning.backbones.spec import ImagePreprocessing
 
 # DINOv2 takes any size. Thumbnails gain little from the larger, which takes four times as long.
 THUMBNAIL_SIDE, THUMBNAIL_SIZE, PHOTO_SIZE = 112, 112, 224
+# A few thumbnails do: the head then depends most on its features, and embedding is quick anyway.
+FEW_SAMPLES, FEW_THUMBNAILS_SIZE = 2000, 168
 BATCH_PIXELS = 32 * 112**2
 
 
 def read_preprocessing(
-    name: str, folder: Path, size: int | None, data_side: int | None
+    name: str, folder: Path, size: int | None, data_side: int | None, samples: int | None
 ) -> ImagePreprocessing:
     """Prepare images as the model's publisher does, at `size` if that is given."""
     config = read_settings(folder, CONFIG)
@@ -34,8 +36,10 @@ def read_preprocessing(
     else:
         raise unusable(name, f"it has no {IMAGE_SETTINGS}, which says how to prepare images")
     if "dinov2" in config.get("architecture", config.get("model_type", "")):
-        thumbnails = data_side is not None and data_side <= THUMBNAIL_SIDE
-        fields |= {"size": THUMBNAIL_SIZE if thumbnails else PHOTO_SIZE, "crop": None}
+        fields |= {"size": PHOTO_SIZE, "crop": None}
+        if data_side is not None and data_side <= THUMBNAIL_SIDE:
+            are_few = samples is not None and samples <= FEW_SAMPLES
+            fields["size"] = FEW_THUMBNAILS_SIZE if are_few else THUMBNAIL_SIZE
     return ImagePreprocessing.model_validate(fields | ({"size": size} if size else {}))
 
 

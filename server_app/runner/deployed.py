@@ -45,7 +45,8 @@ def run_deployed(
                 )
             task = agreed_task(clients, test, stored.task if stored else None)
             checksum = test.manifest.checksum if test else ""
-            return Federation(task, manager.expected(), test, checksum)
+            samples = sum(client.size for client in clients)
+            return Federation(task, manager.expected(), test, checksum, samples=samples)
 
         if stored:
             launch = resumed_launch(base / resume, given, ON, gather)

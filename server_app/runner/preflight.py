@@ -45,6 +45,7 @@ class Federation:
     test: Shard | None
     checksum: str  # of the data that the server can see
     scene: Scene | ShardFolder | None = None
+    samples: int | None = None  # at the clients that are there
 
 
 Gather = Callable[[], Federation]
@@ -103,7 +104,7 @@ def make_plan(
     kind = _strategy_class(settings.strategy)
     options = parse_options(kind.Options, settings.strategy_options, settings.strategy)
     settings = Settings.parse({**kind.defaults(), **settings.given()})
-    backbone = _backbone(settings, federation.task, stored)
+    backbone = _backbone(settings, federation, stored)
     job = Job(
         run_id=run_id or secrets.token_hex(8),
         launch_id=secrets.token_hex(8),
@@ -136,30 +137,36 @@ def make_plan(
     return Plan(job, federation, strategy, network, backbone)
 
 
-def _backbone(settings: Settings, task: Task, stored: RunConfig | None) -> Backbone | None:
+def _backbone(
+    settings: Settings, federation: Federation, stored: RunConfig | None
+) -> Backbone | None:
     if stored:
         return locate(stored.backbone) if stored.backbone else None
     if not settings.backbone:
         return None
     # An import shrinks only larger images to its usual side, so a smaller one is the true size.
-    side = max(task.shape[:2])
+    task, side = federation.task, max(federation.task.shape[:2])
     return resolve(
         settings.backbone,
         "image" if task.input_type.is_image else "text",
         image_size=settings.backbone_size or None,
         data_side=side if side < IMPORTED_SIDE else None,
+        samples=federation.samples,
     )
 
 
 def _from_scene(folder: str) -> Federation:
     if not folder:
         raise InputError("No scene was given. Pass --scene a built scene, or a folder of shards.")
+    scene: Scene | ShardFolder
     if is_shard_folder(path := Path(folder).resolve()):
-        shards = open_shard_folder(path)
-        return Federation(shards.task, len(shards.clients), shards.test, shards.checksum, shards)
-    scene = open_scene(path)
-    task, checksum = scene.test.manifest.task, scene.manifest.checksum
-    return Federation(task, len(scene.clients), scene.test, checksum, scene)
+        scene = open_shard_folder(path)
+        task, checksum = scene.task, scene.checksum
+    else:
+        scene = open_scene(path)
+        task, checksum = scene.test.manifest.task, scene.manifest.checksum
+    samples = sum(shard.manifest.size for shard in scene.clients)
+    return Federation(task, len(scene.clients), scene.test, checksum, scene, samples)
 
 
 def _strategy_class(name: str) -> type[RoundStrategy]:

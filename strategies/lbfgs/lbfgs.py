@@ -129,7 +129,7 @@ class LBFGS(RoundStrategy):
             known = server.request(state, self._position(client))
             if known is not None and not operation.is_among(client.facts.refuses):
                 requests[client] = Sums.Request(known)
-        if isinstance(operation, Gram):
+        if isinstance(operation, Gram) and not self.round.samples and not self.carried:
             width = self.job.blueprint().features
             for client in (c for c in requests if c.facts.deployed and c.size <= width):
                 emit(SmallShard(client=client.name, samples=client.size, features=width))

@@ -66,11 +66,11 @@ class ClassSums(Sums):
 
 class Gram(Sums):
     name = stage = "gram"
-    discloses = "The Gram matrix of its features"
+    discloses = "The Gram matrix of its features; under `ce`, also one weighted by the head's doubt"
 
     def run(self, client: LocalClient, request: Sums.Request) -> Sums.Reply:
         samples, features = client.samples.features.shape
-        if client.is_deployed and samples <= features:
+        if client.is_deployed and samples <= features and "directions" not in request.known:
             emit(SmallShard(client="This client", samples=samples, features=features))
         return super().run(client, request)
 

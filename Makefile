@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-hub test-compose up down lint bench bench-strategies bench-embedding bench-gpu
+.PHONY: install demo test test-hub test-compose up down lint bench bench-linear bench-strategies bench-embedding bench-gpu
 
 install: .venv/installed
 
@@ -41,6 +41,9 @@ bench: install
 	$(BIN)/python -m benchmarks.speed $(if $(MNIST),--source $(MNIST))
 	$(BIN)/python -m benchmarks.deployment $(if $(MNIST),--source $(MNIST))
 	$(BIN)/python -m benchmarks.sweep
+
+bench-linear: install
+	$(BIN)/python -m benchmarks.linear_speed
 
 bench-strategies: install
 	$(BIN)/python -m benchmarks.strategies $(if $(MNIST),--source $(MNIST))

@@ -1,6 +1,7 @@
 """The commands of the pages that are no walk-through, each on the files that it speaks of.
 
-To be quick and stay offline, MNIST becomes digits, a run has one round, and a sweep is a dry run.
+To be quick and stay offline, MNIST becomes digits, the backbone is a tiny one, a run has one round,
+and a sweep is a dry run.
 """
 
 import re
@@ -17,10 +18,11 @@ from tests.conftest import ROOT
 from tests.noisy_data.importing.sources import write_xlsx
 from tests.pages import enter
 from tests.support import patients, write_csv
+from tests.tiny_backbones import write_timm_model
 
 WALKED_THROUGH = {"running", "reports", "extending", "own-data", "deployment"}
 COMMAND = re.compile(r"(?:^ *|\| `)(fedsift [a-z]+ [^`\n]*--[^`\n]+)", re.MULTILINE)
-STAND_INS = {"mnist": "digits", "SCENE": "scene"}
+STAND_INS = {"mnist": "digits", "SCENE": "scene", "auto": "vit"}
 ADDED = {"run": ["--rounds", "1"], "sweep": ["--dry-run"]}
 
 
@@ -51,6 +53,9 @@ def desk(tmp_path_factory):
     write_csv(folder / "patients.csv", patients(90))
     np.savez(folder / "data.npz", x=images, y=[row["label"] for row in rows])
     fedsift.import_data(folder / "scans", out=folder / "shard")
+    shutil.copytree(folder / "shard", folder / "shards" / "north")
+    backbone = write_timm_model(folder / "vit")
+    fedsift.run(scene=folder / "shards", backbone=backbone, out=folder / "runs" / "first")
     write_csv(folder / "audit.csv", [{"index": 0, "sample": "ill/0.png", "label": "well"}])
     (folder / "run.toml").write_text('scene = "scene"\nout = "from-file"\nlocal-epochs = 5\n')
     scene = fedsift.build("digits", samples=300, out=folder / "scene")

@@ -19,6 +19,7 @@ from tests.conftest import ROOT
 from tests.deployment.operating import FOREVER, check_loss_and_return, watched_run
 from tests.loopback import wait_until_online
 from tests.support import STRATEGIES, metrics, model_bytes, wait_until
+from tests.tiny_backbones import write_timm_model
 
 COUNTING = "plugins:Counting"
 PACED = {"strategy": "chunked", "method": COUNTING, "batch_size": 128}
@@ -85,6 +86,27 @@ def test_containers_get_the_local_weights(strategy, grid, demo, train, tmp_path)
     run_id = json.loads((tmp_path / "run" / "config.json").read_text())["run_id"]
     docker("cp", f"{demo.id('client-1')}:/party/state/runs/{run_id}", tmp_path / "own")
     assert model_bytes(tmp_path / "own") == model_bytes(tmp_path / "run")
+
+
+def test_containers_train_a_linear_head_on_a_backbone_that_they_hold(demo, tmp_path):
+    backbone = write_timm_model(tmp_path / "vit")
+    for file in backbone.iterdir():
+        file.chmod(0o644)
+    for name in NAMES:
+        config = demo.deployment / "clients" / name / "config"
+        shutil.copytree(backbone, config / "vit")
+        text = (config / "client.toml").read_text()
+        (config / "client.toml").write_text(text.replace('["auto"]', '["vit"]'))
+    demo.compose("restart", *NAMES)
+    wait_until_online(demo.coordinator, set(NAMES))
+
+    fedsift.run(on=demo.deployment, backbone=backbone, rounds=1, out=tmp_path / "run")
+    fedsift.resume(tmp_path / "run", rounds=3)
+
+    fedsift.run(scene=demo.scene, backbone=backbone, out=tmp_path / "local")
+    assert [line["absent"] for line in metrics(tmp_path / "run")] == [{}] * 3
+    assert model_bytes(tmp_path / "run") == model_bytes(tmp_path / "local")
+    assert fedsift.audit(tmp_path / "run", demo.scene / "client-0", out=tmp_path / "a.csv").exists()
 
 
 def test_a_clients_network_reaches_only_the_proxy_and_can_submit_no_run(demo):

@@ -1,6 +1,7 @@
 """docs/own-data.md, followed from the first command to the last, on real processes."""
 
 import csv
+import shutil
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from tests.deployment.operating import fedsift_command
 from tests.loopback import free_ports, wait_until_online
 from tests.pages import blocks, commands, enter
 from tests.support import model_bytes, patients, read_csv, write_csv
+from tests.tiny_backbones import write_timm_model
 
 CLASSES = {0: "healthy", 3: "mild", 4: "severe"}
 
@@ -67,10 +69,15 @@ def wrong_labels(rows, truth, column="label"):
 
 def test_the_page(nginx, truth, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
+    write_timm_model(Path("vit"))
     host = f"127.0.0.1:{free_ports()}"
     with ExitStack() as parties:
         for words in commands("own-data.md"):
+            words = ["vit" if word == "auto" else word for word in words]
             if words[-1] == "&":
+                if (settings := Path(words[2], "config", "client.toml")).exists():
+                    shutil.copytree("vit", settings.parent / "vit")
+                    settings.write_text(settings.read_text().replace('["auto"]', '["vit"]'))
                 with Path(f"{Path(words[2]).name}.log").open("wb") as log:
                     command = fedsift_command(*words[1:-1])
                     parties.callback(end, psutil.Popen(command, stdout=log, stderr=log))
@@ -80,7 +87,7 @@ def test_the_page(nginx, truth, tmp_path, monkeypatch):
                 subprocess.run(fedsift_command(*words[1:]), check=True)
                 parties.close()  # from here on, a client is on its own
                 continue
-            if "--corrections" in words:
+            if "review.csv" in words and "--corrections" in words:
                 audited = read_csv("review.csv")
                 accept_the_suggestions("review.csv")
             enter([word.replace("hub.example.org", host) for word in words])

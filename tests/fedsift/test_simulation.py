@@ -22,6 +22,7 @@ from tests.support import (
     model_bytes,
     wait_until,
 )
+from tests.tiny_backbones import write_timm_model
 
 SETTINGS = {
     "model": "tests.plugins:dropout_and_norm",
@@ -126,3 +127,15 @@ def note_descendants(process, started):
     except (psutil.NoSuchProcess, subprocess.TimeoutExpired):
         pass
     return process.poll() is not None
+
+
+def test_a_linear_head_on_a_backbone_gets_the_local_weights(
+    superlink, checkout, small_scene, tmp_path
+):
+    settings = {"scene": small_scene, "backbone": write_timm_model(tmp_path / "vit")}
+    config = run_config(out=tmp_path / "flower", **settings)
+
+    flwr_run(superlink, checkout, config, FOUR_NODES.format(1))
+
+    fedsift.run(out=tmp_path / "local", **settings)
+    assert model_bytes(tmp_path / "flower") == model_bytes(tmp_path / "local")

@@ -27,7 +27,8 @@ class Unlabelled:
 
     def originals(self) -> Sequence[Any]:
         """What a backbone reads, as from a shard."""
-        return self.task.input_type.originals(self.inputs, self.photos and self.photos.jpeg)
+        jpeg = self.photos.jpeg if self.photos else None
+        return self.task.input_type.originals(self.inputs, jpeg)
 
 
 def read_unlabelled(

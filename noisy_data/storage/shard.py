@@ -64,7 +64,7 @@ class Shard:
     def originals(self) -> Sequence[Any]:
         """What a backbone reads: RGB images, as large as they were kept, or texts."""
         photos = self.photos
-        return self.manifest.task.input_type.originals(self.inputs, photos and photos.jpeg)
+        return self.manifest.task.input_type.originals(self.inputs, photos.jpeg if photos else None)
 
     @property
     def inputs_checksum(self) -> str:

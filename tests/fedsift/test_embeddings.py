@@ -30,7 +30,7 @@ def stored_head(run, shard, backbone):
     task = shard.manifest.task
     RunConfig(
         run_id="0",
-        settings={"model": "linear", "precision": "fp32"},
+        settings={"model": "linear", "precision": "fp32", "backbone": backbone.spec.name},
         horizon=1,
         on="local",
         task=task,

@@ -31,7 +31,7 @@ def test_clients_agree_by_name_and_the_test_shard_adds_no_statistic(add, tmp_pat
     paths = [client_shard(north.parent, index) for index in (0, 1)]
     assert paths == [shard.folder for shard in found.clients] == [north, south]
     assert client_shard(small_scene, 1) == small_scene / "client-1"
-    assert [is_shard_folder(f) for f in (north.parent, north, small_scene)] == [True, False, False]
+    assert [is_shard_folder(f) for f in (north.parent, north, small_scene)] == [True, True, False]
 
 
 def test_what_would_train_wrongly_is_named(add, tmp_path):

@@ -39,6 +39,7 @@ def audit_page(findings: Findings, table_name: str) -> str:
         shard=shard.manifest,
         table_name=table_name,
         flagged=flagged,
+        notes=findings.notes(),
         cautions=findings.cautions(),
         samples=samples,
         columns=columns[:MOST_COLUMNS],

@@ -9,12 +9,14 @@ import numpy as np
 import torch
 
 from fedsift.inference.leave_one_out import leave_one_out
-from fedsift.inference.model import TrainedModel, logits_of_shard, task_of
+from fedsift.inference.model import TrainedModel, task_of
+from fedsift.inference.network_audit import CAUTIONS, NOTES, judge_network
 from fedsift_base.errors import raise_all
 from noisy_data.schema.agreement import class_positions, differences
 from noisy_data.schema.task import Ints
 from noisy_data.storage.shard import Shard
-from noisy_learning.label_quality.audit import Verdicts, find_wrong_labels
+from noisy_learning.label_quality.audit import Verdicts
+from noisy_learning.label_quality.cross_check import Basis
 from noisy_learning.label_quality.skill import agreement, skill_of
 
 WEAK_SKILL = 0.7
@@ -30,6 +32,7 @@ class Findings:
     labels: Ints
     verdicts: Verdicts
     is_model_weak: bool
+    basis: Basis | None = None
 
     @cached_property
     def names(self) -> list[str]:
@@ -57,7 +60,12 @@ class Findings:
         pairs = self.labels * size + self.verdicts.suggested
         return np.bincount(pairs, minlength=size**2).reshape(size, size)
 
+    def notes(self) -> list[str]:
+        return [NOTES[self.basis]] if self.basis in NOTES else []
+
     def cautions(self) -> list[str]:
+        if self.basis in CAUTIONS:
+            return [CAUTIONS[self.basis]]
         weak = (
             "The model seems weak on this shard, so many flags may be its own mistakes. "
             "Train for longer, or with a larger model."
@@ -74,10 +82,10 @@ def examine(model: TrainedModel, shard: Shard) -> Findings:
     labels = positions[shard.labels]
     if verdicts := leave_one_out(model, shard, labels):
         return Findings(shard, classes, labels, verdicts, False)
-    logits = logits_of_shard(model, shard)
+    logits, verdicts, basis = judge_network(model, shard, labels)
     counts = agreement(torch.from_numpy(logits), torch.from_numpy(labels)) * len(labels)
     size, agreeing, _, by_chance = counts
     # Where nearly all labels are of one class, no model can do much better than chance.
     is_judged = size >= FEWEST_JUDGED and max(agreeing, by_chance) < 0.9 * size
     is_weak = bool(is_judged and skill_of(counts) < WEAK_SKILL)
-    return Findings(shard, classes, labels, find_wrong_labels(logits, labels), is_weak)
+    return Findings(shard, classes, labels, verdicts, is_weak, basis)

@@ -50,7 +50,7 @@ def audit(
 ) -> Path:
     """Rank a shard's samples by how likely their label is wrong.
 
-    The flags are only as good as the run's model; a warning is logged when that seems weak.
+    A warning is logged when the run's model seems weak, or may have memorised the labels.
 
     Args:
         run: A finished run's folder, or a client's copy of one.
@@ -78,6 +78,8 @@ def audit(
     html = audit_page(findings, table.name)
     write_file(table, csv_bytes(*findings.table()))
     write_file(page, html.encode(errors="replace"))
+    for note in findings.notes():
+        log.info("%s", note)
     for caution in findings.cautions():
         log.warning("%s", caution)
     flagged = findings.verdicts.flagged

@@ -22,7 +22,6 @@ CASES = (
     ("digits", DIGITS, "global-sym=0.1", (200,)),
     ("digits", DIGITS, "clean", (200,)),
     ("mnist", MNIST, "global-sym=0.4", (5, 20, 50)),
-    ("mnist", MNIST, "clean", (20,)),
 )
 TRAINING = {"strategy": "chunked", "optimizer": "adam", "lr": 0.002, "batch_size": 32, "seed": 3}
 

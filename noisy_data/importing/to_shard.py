@@ -25,6 +25,7 @@ from noisy_data.storage.shard import (
     LABELS,
     NAMES,
     Part,
+    PhotoManifest,
     Shard,
     ShardManifest,
     open_shard,
@@ -33,7 +34,8 @@ from noisy_data.storage.shard import (
 from noisy_data.synthesis.recipe import draw_problems
 
 INPUT_FILES = {look_up("input type", name, INPUT_TYPES).file for name in INPUT_TYPES}
-SHARD_ENTRIES = (*INPUT_FILES, PHOTOS, PHOTO_SIZES, LABELS, IDS, NAMES, HOLDOUT, ShardManifest.FILE)
+PHOTO_FILES = (PHOTOS, PHOTO_SIZES, PhotoManifest.FILE)
+SHARD_ENTRIES = (*INPUT_FILES, *PHOTO_FILES, LABELS, IDS, NAMES, HOLDOUT, ShardManifest.FILE)
 
 
 def import_shard(

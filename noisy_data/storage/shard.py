@@ -39,6 +39,15 @@ class ShardManifest(Manifest):
         return checksum_of(self.model_dump(mode="json", exclude={"checksum"}, exclude_unset=True))
 
 
+class PhotoManifest(Manifest):
+    """Apart from the shard's, so that the same files import to the same shard with or without."""
+
+    FILE: ClassVar[str] = "photos.json"
+    KIND: ClassVar[str] = "shard with photos"
+
+    files: dict[str, str]  # name to SHA-256
+
+
 def checksum_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
@@ -47,6 +56,7 @@ def checksum_of(value: object) -> str:
 class Shard:
     folder: Path
     manifest: ShardManifest
+    photo_files: dict[str, str] = field(default_factory=dict)
     embeddings: Embeddings | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -59,7 +69,7 @@ class Shard:
 
     @property
     def photos(self) -> Photos | None:
-        return Photos.open(self.folder) if PHOTOS in self.manifest.files else None
+        return Photos.open(self.folder) if self.photo_files else None
 
     def originals(self) -> Sequence[Any]:
         """What a backbone reads: RGB images, as large as they were kept, or texts."""
@@ -70,7 +80,8 @@ class Shard:
     def inputs_checksum(self) -> str:
         """Covers the `originals` alone, so corrected labels leave it as it is."""
         others = (LABELS, IDS, NAMES, HOLDOUT_MANIFEST)
-        return checksum_of({f: sha for f, sha in self.manifest.files.items() if f not in others})
+        files = self.manifest.files | self.photo_files
+        return checksum_of({name: sha for name, sha in files.items() if name not in others})
 
     def embedded(self, embeddings: Embeddings) -> "Shard":
         """The same shard with these vectors, samples x features, as its inputs."""
@@ -140,7 +151,7 @@ def write_shard(
     files = [task.input_type.file, LABELS, IDS]
     if part.photos and part.photos.nbytes:
         part.photos.save(folder)
-        files += [PHOTOS, PHOTO_SIZES]
+        PhotoManifest(files={f: sha256_of(folder / f) for f in (PHOTOS, PHOTO_SIZES)}).write(folder)
     if part.names is not None:
         (folder / NAMES).write_text(json.dumps(list(part.names), indent=0))
         files.append(NAMES)
@@ -164,9 +175,11 @@ def open_shard(folder: Path) -> Shard:
     manifest = ShardManifest.read(folder)
     if manifest.checksum != manifest.expected_checksum():
         raise InputError(f"{folder / manifest.FILE} was edited after it was built. {RESTORE}")
-    for name, checksum in manifest.files.items():
+    has_photos = any((folder / name).exists() for name in (PHOTOS, PhotoManifest.FILE))
+    photo_files = PhotoManifest.read(folder).files if has_photos else {}
+    for name, checksum in (manifest.files | photo_files).items():
         check_file(folder / name, checksum, RESTORE)
-    return Shard(folder, manifest)
+    return Shard(folder, manifest, photo_files)
 
 
 def check_file(path: Path, checksum: str, fix: str) -> None:

@@ -74,3 +74,18 @@ def test_copies_stay_with_their_samples(imported, tmp_path):
             assert image.getpixel((9, 9))[0] == pytest.approx(20 * n, abs=3)
     assert corrected.inputs_checksum == checksums[0] != corrected.holdout().inputs_checksum
     assert corrected.manifest.checksum != checksums[1]
+
+
+def test_copies_are_checked_but_do_not_change_the_shard(imported, tmp_path):
+    save(tmp_path / "i/a/1.jpg", (600, 400))
+    shard = imported(tmp_path / "i")
+
+    (shard.folder / PHOTOS).write_bytes(b"")
+    with pytest.raises(fedsift.InputError, match=r"photos\.bin does not match"):
+        open_shard(shard.folder)
+    for file in shard.folder.glob("photo*"):
+        file.unlink()
+
+    plain = open_shard(shard.folder)
+    assert plain.manifest.checksum == shard.manifest.checksum
+    assert plain.inputs_checksum != shard.inputs_checksum

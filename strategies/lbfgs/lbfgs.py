@@ -18,7 +18,9 @@ from strategies.engine.base import RoundStrategy, Traffic
 from strategies.engine.round import Round
 from strategies.lbfgs.operations import SUMS, Gram, SmallShard, Sums
 
-METHODS = ("sift", "ce")
+# The methods that it takes, and the most steps in a round. `ce` goes on to the exact optimum, while
+# `sift`'s targets are estimates, which further steps would only fit more closely.
+STEPS = {"sift": 4, "ce": 30}
 WIDEST = 4096  # features; the Gram matrix grows with their square
 OPENING_EXCHANGES = 7
 UNUSED = (
@@ -38,7 +40,7 @@ class LBFGS(RoundStrategy):
     class Options(BaseOptions):
         penalty: float | None = Field(None, gt=0)  # 1 / C; unset, leave-one-out chooses it
         splines: bool = True  # for a table's numbers, if they validate better
-        steps: int = Field(4, ge=1, le=1000)  # in a round
+        steps: int | None = Field(None, ge=1, le=1000)
 
     description = "a linear head from sums over whole shards, as if the data were pooled."
     operations = SUMS
@@ -48,12 +50,16 @@ class LBFGS(RoundStrategy):
     def defaults(cls) -> Mapping[str, Any]:
         return {"rounds": 3}
 
+    @property
+    def steps(self) -> int:
+        return self.options.steps or STEPS[self.settings.method]
+
     def spline_columns(self) -> tuple[int, ...]:
         return self.job.model_task.input_type.numeric_features() if self.options.splines else ()
 
     def refusal(self, clients: int) -> str | None:
         settings, width = self.settings, self.job.blueprint().features
-        if settings.model != "linear" or settings.method not in METHODS:
+        if settings.model != "linear" or settings.method not in STEPS:
             return (
                 "lbfgs trains --model linear with --method sift or ce. For "
                 f"{settings.model} with {settings.method}, pass --strategy weighted-fedavg."
@@ -82,7 +88,7 @@ class LBFGS(RoundStrategy):
             log.warning("lbfgs has no use for --%s.", ", --".join(ignored))
 
     def traffic(self, coming: Round, weights: Arrays) -> Traffic:
-        steps, head = self.options.steps, weights[PARAMETERS].nbytes
+        steps, head = self.steps, weights[PARAMETERS].nbytes
         trips, size = steps, 2 * steps * head
         if not self.carried:  # half a Gram matrix goes up, and its eigenvectors come down
             trips += OPENING_EXCHANGES
@@ -92,7 +98,7 @@ class LBFGS(RoundStrategy):
     def train_round(self, weights: Arrays) -> Arrays:
         state, steps = self._state(), 0
         with blas_threads(self.settings.threads):
-            while self.round.present and steps < self.options.steps and not server.done(state):
+            while self.round.present and steps < self.steps and not server.done(state):
                 steps += server.operation(state) == "gradient"
                 state = self._exchange(state)
         self.carried = with_prefix(POSITION, self._positions) | with_prefix(FIT, state)

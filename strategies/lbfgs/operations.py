@@ -50,9 +50,10 @@ class Sums(Operation):
             sums = OPERATIONS[self.stage](client.samples.features, labels, request.known, cache)
         if any(array is not loaded.get(name) for name, array in cache.items()):
             client.save_state({name: torch.from_numpy(array) for name, array in cache.items()})
-        if "targets" in cache:
-            right = cache["targets"][np.arange(len(labels)), labels].mean(dtype=float)
-            client.summary = {NOISE_RATE: np.array(np.clip(1 - right, 0, 1))}
+        if "trust" in request.known:  # how far the new targets follow the noise model
+            moved = 1 - cache["targets"][np.arange(len(labels)), labels].mean(dtype=float)
+            rate = moved / max(float(request.known["trust"]), np.finfo(np.float32).eps)
+            client.summary = {NOISE_RATE: np.array(np.clip(rate, 0, 1))}
         return self.Reply(sums)
 
     def expected(self, request: Request) -> dict[str, Arrays]:

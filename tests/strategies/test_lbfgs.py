@@ -60,7 +60,7 @@ def scores(rows):
 def test_ce_gives_scikit_learns_head_at_the_reported_penalty(partition, fit, tmp_path):
     scene = fedsift.build("digits", samples=400, partition=partition, out=tmp_path / "scene")
 
-    run = fit(scene=scene, method="ce", rounds=10)
+    run = fit(scene=scene, method="ce")
 
     model, shards = fedsift.load_model(run), open_scene(scene).clients
     features = np.vstack([features_of_shard(model, shard) for shard in shards]).astype(float)
@@ -81,6 +81,8 @@ def test_workers_a_resume_and_a_deployment_give_the_same_weights(fit, site, tmp_
 
     assert {model_bytes(run) for run in runs} == {model_bytes(plain)}
     assert metrics(plain)[-1]["accuracy"] > 0.8
+    rates = json.loads((plain / "summary.json").read_text())["noise_rates"]
+    assert np.mean(list(rates.values())) == pytest.approx(0.2, abs=0.07)
 
 
 @pytest.mark.parametrize("lost", [{1}, {2}, {3, 9}, {10}])
@@ -126,7 +128,7 @@ def test_no_label_vouches_for_itself(tmp_path):
     scene = fedsift.build(
         "digits", samples=60, clients=1, noise="global-sym=0.25", out=tmp_path / "scene"
     )
-    settings = {"model": "linear", "method": "ce", "strategy_options": "penalty=1e-4", "rounds": 20}
+    settings = {"model": "linear", "method": "ce", "strategy_options": "penalty=1e-4"}
     fedsift.run(scene=scene, out=tmp_path / "run", **settings)
     shard = open_shard(scene / "client-0")
     fitted = fedsift.load_model(tmp_path / "run").probabilities(shard.inputs).argmax(1)

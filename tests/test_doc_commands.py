@@ -51,6 +51,7 @@ def desk(tmp_path_factory):
     write_xlsx(folder / "labels.xlsx", with_header(rows))
     write_xlsx(folder / "patients.xlsx", with_header(patients(90)))
     write_csv(folder / "patients.csv", patients(90))
+    write_csv(folder / "tickets.csv", [{"body": f"see {r['file']}", **r} for r in rows])
     np.savez(folder / "data.npz", x=images, y=[row["label"] for row in rows])
     fedsift.import_data(folder / "scans", out=folder / "shard")
     shutil.copytree(folder / "shard", folder / "shards" / "north")

@@ -11,12 +11,13 @@ WORDS = "good bad red green blue cat dog sport money science world query".split(
 LAYERS = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 
 
-def write_timm_model(folder, seed=0, pooling="avg"):
+def write_timm_model(folder, seed=0, pooling="avg", patch_size=8):
     """A vision transformer for 32 pixels, which takes any multiple of 8."""
     import timm
     from timm.models._hub import save_for_hf
 
-    shape = {"img_size": 32, "patch_size": 8, "embed_dim": WIDTH, "depth": 1, "num_heads": 2}
+    shape = {"img_size": 32, "patch_size": patch_size, "embed_dim": WIDTH}
+    shape |= {"depth": 1, "num_heads": 2}
     shape["global_pool"] = pooling  # an untrained class token hardly depends on the image
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)

@@ -80,9 +80,8 @@ class _Recorder(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         self.inputs.append(_narrowed(inputs))
-        last: dict[
-            torch.Size, Tensor
-        ] = {}  # the latest linear layer's input, by its output's shape
+        # The latest linear layer's input, by its output's shape
+        last: dict[torch.Size, Tensor] = {}
 
         def keep(_: nn.Module, read: tuple[Tensor, ...], output: Tensor) -> None:
             if read and output.ndim == 2:

@@ -69,7 +69,7 @@ def wrong_labels(rows, truth, column="label"):
 
 def test_the_page(nginx, truth, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    write_timm_model(Path("vit"))
+    write_timm_model(Path("vit"), patch_size=32)  # random weights keep most of a single patch
     host = f"127.0.0.1:{free_ports()}"
     with ExitStack() as parties:
         for words in commands("own-data.md"):

@@ -2,7 +2,7 @@ import re
 
 import pytest
 import typer
-from fedsift.cli.commands import app
+from fedsift.cli import app
 
 from fed_protocol.settings import Settings, read_settings_file
 from fedsift.simulation.bundle import pyproject

@@ -37,7 +37,7 @@ def bundle(tmp_path_factory):
 def test_of_the_data_package_it_holds_only_the_stored_formats(bundle):
     assert {path.name for path in bundle.iterdir()} == {*APP_PACKAGES, "pyproject.toml", ".info"}
     data = {path.name for path in (bundle / "noisy_data").iterdir()}
-    assert data == {"__init__.py", "schema", "storage"}
+    assert data == {"__init__.py", "csv_out.py", "schema", "storage"}
 
 
 def test_no_import_in_it_reaches_for_what_was_left_out(bundle):

@@ -7,7 +7,6 @@ import argparse
 import csv
 import shutil
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,10 +23,11 @@ from noisy_data.storage.scene import open_scene
 from noisy_data.synthesis.truth import read_true_labels
 from strategies.engine import round as engine
 
-NOISES = {
-    "40% symmetric": "global-sym=0.4",
-    "40% asymmetric": "global-asym=0.4",
-    "three bad clients": "share-sym=0.3,0.7,0.9",
+SYNTHETIC = {
+    "clean": {"noise": "clean"},
+    "40% symmetric": {"noise": "global-sym=0.4"},
+    "40% asymmetric": {"noise": "global-asym=0.4"},
+    "three bad clients": {"noise": "share-sym=0.3,0.7,0.9"},
 }
 SKEWED = {"clients": 10, "partition": "noniid-labeldir=0.1"}
 HEADER = (
@@ -55,8 +55,7 @@ def read_rows(path: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def train_and_audit(scene_folder: Path, true_names: list[str] | None, **settings: Any) -> Outcome:
-    """`true_names` has each source row's class, where the scene holds labels that people gave."""
+def train_and_audit(scene_folder: Path, **settings: Any) -> Outcome:
     run, scene = scene_folder.with_name("run"), open_scene(scene_folder)
     with mock.patch.object(engine, "exchange", wraps=engine.exchange) as exchange:
         summary = fedsift.run(scene=scene_folder, out=run, force=True, **settings)
@@ -65,17 +64,12 @@ def train_and_audit(scene_folder: Path, true_names: list[str] | None, **settings
         audit = fedsift.audit(run, shard.folder, out=run / "audit.csv", force=True)
         rows += sorted(read_rows(audit), key=lambda row: int(row["index"]))
     labels = np.concatenate([shard.labels for shard in scene.clients])
-    if true_names:
-        ids = np.concatenate([shard.ids for shard in scene.clients])
-        truth = np.array([model.classes.index(true_names[row]) for row in ids])
-    else:
-        truth = np.concatenate(read_true_labels(scene))
     ends = np.cumsum([shard.manifest.size for shard in scene.clients])
     return Outcome(
         accuracy=summary.accuracy,
         features=np.vstack([features_of_shard(model, shard) for shard in scene.clients]),
         labels=labels,
-        wrong=labels != truth,
+        wrong=labels != np.concatenate(read_true_labels(scene)),
         parts=np.split(np.arange(len(labels)), ends[:-1]),
         test=(features_of_shard(model, scene.test), scene.test.labels),
         flags=np.array([row["flagged"] == "true" for row in rows]),
@@ -101,8 +95,11 @@ def figures(ours: Outcome, *, is_table: bool = False) -> list[float]:
     quality = [np.nan] * 4
     if ours.wrong.any():
         flags, scores = baselines.cleanlab_audit(features, ours.labels, plain)
-        quality = [f1_score(ours.wrong, each) for each in (ours.flags, flags)]
-        quality += [average_precision_score(ours.wrong, each) for each in (ours.scores, scores)]
+        noisy = [part for part in ours.parts if ours.wrong[part].any() or not is_table]
+        rows = np.concatenate(noisy)  # of a table, only the site whose labels were flipped
+        wrong = ours.wrong[rows]
+        quality = [f1_score(wrong, each[rows]) for each in (ours.flags, flags)]
+        quality += [average_precision_score(wrong, each[rows]) for each in (ours.scores, scores)]
     return [*accuracies, *quality, ours.flags[~ours.wrong].mean(), ours.exchanges, ours.megabytes]
 
 
@@ -112,15 +109,15 @@ def show(data: str, labels: str, values: Any) -> None:
     print("|", " | ".join([data, labels, *cells]), "|", flush=True)
 
 
-def embedded_rows(
-    source: Path, work: Path, people: str, clean: str, truth: list[str], **options: Any
-) -> Iterator[tuple[str, list[float]]]:
-    cases = {"by people": (people, "clean"), "clean": (clean, "clean")}
-    for name, (column, noise) in (cases | {n: (clean, text) for n, text in NOISES.items()}).items():
-        build = {"label_column": column, "noise": noise, "force": True, **SKEWED, **options}
-        scene = fedsift.build(source, out=work / "scene", **build)
-        known = truth if column == people else None
-        yield name, figures(train_and_audit(scene, known, backbone="auto"))
+def show_scenes(data: str, source: Path, cases: dict[str, Any], **build: Any) -> None:
+    for name, case in cases.items():
+        scene = fedsift.build(source, force=True, **{**SKEWED, **build, **case})
+        show(data, name, figures(train_and_audit(scene, backbone="auto")))
+
+
+def by_people(column: str) -> dict[str, Any]:
+    real = {"noise": f"real={column}"}
+    return {"by people": real, "the same, split by label": real | {"split_on": "corrupted"}}
 
 
 def photos(folder: Path, work: Path, count: int, tested: int) -> dict[str, Any]:
@@ -134,7 +131,7 @@ def photos(folder: Path, work: Path, count: int, tested: int) -> dict[str, Any]:
         writer = csv.DictWriter(sheet, list(rows[0]))
         writer.writeheader()
         writer.writerows(row | {"file": Path(row["file"]).name} for row in rows)
-    return {"labels": work / "train.csv", "test": work / "test"}
+    return {"labels": work / "train.csv", "label_column": "clean", "test": work / "test"}
 
 
 def main() -> None:
@@ -152,28 +149,21 @@ def main() -> None:
             build = {"partition": "column=site", "noise": noise, "out": work / "s", "force": True}
             seeds = range(given.seed, given.seed + 5) if given.heart else ()
             scenes = (fedsift.build(given.heart, seed=seed, **build) for seed in seeds)
-            if rows := [figures(train_and_audit(each, None), is_table=True) for each in scenes]:
+            if rows := [figures(train_and_audit(each), is_table=True) for each in scenes]:
                 show("Heart, five seeds", name, np.mean(rows, axis=0))
+        own = {"seed": given.seed, "out": work / "scene"}
         if folder := given.photos:
-            truth = [row["clean"] for row in read_rows(folder / "train.csv")]
-            few = photos(folder, work / "few", 600, given.tested) | SKEWED | {"clients": 3}
-            scene = fedsift.build(
-                work / "few/train", label_column="worst", seed=given.seed, out=work / "s3", **few
-            )
-            show("600 photos", "by people", figures(train_and_audit(scene, truth, backbone="auto")))
-            many = photos(folder, work, 10_000, given.tested) | {"seed": given.seed}
-            for row in embedded_rows(work / "train", work, "worst", "clean", truth, **many):
-                show("10,000 photos", *row)
+            few = photos(folder, work / "few", 600, given.tested) | own
+            show_scenes("600 photos", work / "few/train", by_people("worst"), clients=3, **few)
+            many = photos(folder, work, 10_000, given.tested) | own
+            show_scenes("10,000 photos", work / "train", by_people("worst") | SYNTHETIC, **many)
         if folder := given.news:
+            texts = {"text_column": "text", "label_column": "true_label", **own}
             source, test = folder / "train.csv", work / "test.csv"
-            # The test file has one column of labels, and each scene looks for the name of its own.
             with test.open("w", newline="", encoding="utf-8") as file:
-                rows = [(r["text"], *[r["label"]] * 2) for r in read_rows(folder / "test.csv")]
-                csv.writer(file).writerows([("text", "label", "true_label"), *rows])
-            truth = [row["true_label"] for row in read_rows(source)]
-            texts = {"text_column": "text", "test": test, "seed": given.seed}
-            for row in embedded_rows(source, work, "label", "true_label", truth, **texts):
-                show("News", *row)
+                rows = [(row["text"], row["label"]) for row in read_rows(folder / "test.csv")]
+                csv.writer(file).writerows([("text", "true_label"), *rows])
+            show_scenes("News", source, by_people("label") | SYNTHETIC, test=test, **texts)
 
 
 if __name__ == "__main__":

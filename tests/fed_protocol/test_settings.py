@@ -2,9 +2,9 @@ import re
 
 import pytest
 import typer
-from fedsift.cli import app
 
 from fed_protocol.settings import Settings, read_settings_file
+from fedsift.cli import app
 from fedsift.simulation.bundle import pyproject
 from fedsift_base.errors import InputError
 from strategies import STRATEGIES

@@ -9,6 +9,7 @@ from noisy_data.schema.task import Ints
 from noisy_learning.arrays import Arrays
 from noisy_learning.linear.client import true_class_posterior
 from noisy_learning.linear.features import Floats
+from noisy_learning.linear.noise import can_tell
 
 FLAGGED_ABOVE = 0.4  # a missed label costs a little more than a needless look
 
@@ -24,7 +25,7 @@ class Audit:
 
 
 def audit(features: Floats, labels: Ints, judge: Arrays, trained_on: bool) -> Audit:
-    """Judge one client's labels. Nothing is sent anywhere.
+    """Judge one client's labels. None is flagged unless `can_tell(judge)`.
 
     Args:
         features: samples x width, as in training.
@@ -38,5 +39,5 @@ def audit(features: Floats, labels: Ints, judge: Arrays, trained_on: bool) -> Au
     others = probabilities.copy()
     others[np.arange(len(labels)), labels] = 0
     wrong = np.minimum(others.sum(1, dtype=float), 1)
-    flagged = wrong > FLAGGED_ABOVE
+    flagged = (wrong > FLAGGED_ABOVE) & can_tell(judge)
     return Audit(wrong, probabilities, flagged, np.where(flagged, others.argmax(1), labels))

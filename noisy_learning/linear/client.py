@@ -170,7 +170,8 @@ def _class_scores(features: Floats, labels: Ints, request: Arrays, cache: Arrays
     if "basis" in request:
         cache["leverages"], _ = leverages_and_errors(features, labels, request)
     fitted = request.get("fitted_labels", labels)  # they differ once some have been corrected
-    return held_out_scores(features, fitted, request, cache["leverages"]) @ request["unmixing"]
+    scores = held_out_scores(features, fitted, request, cache["leverages"])
+    return np.asarray(scores @ request["unmixing"] + request["offsets"])
 
 
 def _ratios(scores: Floats, log_shares: Floats, temperature: float, mass: Floats) -> Floats:

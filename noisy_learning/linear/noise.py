@@ -7,6 +7,7 @@ weights. That holds whether clients differ in their classes, their labels or the
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import entr
 
 from noisy_data.schema.task import Ints
 from noisy_learning.arrays import Arrays
@@ -17,7 +18,8 @@ PRIOR_SAMPLES = 20.0  # weight of the client's general pattern in each label's o
 SMOOTHING_SAMPLES = 5.0  # weight of uniform noise in each label's pooled mix
 TILT_SAMPLES = 1.0  # weight of the pooled class sizes in a client's own
 ONE_SIDED_SHARE = 0.004  # of a label's samples: smaller confusions have no direction
-COMMON_MISTAKE = 0.3  # the share of a label up to which a one-sided mistake is scaled
+COMMON_MISTAKE = 0.4  # the share of a label up to which a one-sided mistake is scaled
+LEAST_EVIDENCE = 2.0  # nats
 FIRST_NOISE_RATE = 0.3
 UNMIXING_PENALTY = 0.3
 LEAST_PROBABILITY = 1e-12
@@ -101,24 +103,22 @@ def one_sided_odds(mix: Floats, label_counts: Floats) -> Floats:
     return np.asarray(np.clip(np.minimum((joint / joint.T) ** 2, room), 1, None))
 
 
-def first_guess(label_counts: Floats) -> Arrays:
-    """Scores as they are, and noise that favours no class."""
-    return {
-        "unmixing": np.eye(len(label_counts), dtype=np.float32),
-        "log_shares": _log_shares(label_counts),
-        "pooled_mix": _uniform_noise(label_counts, FIRST_NOISE_RATE),
-    }
+def can_tell(judge: Arrays) -> bool:
+    """Whether ridge predicts unseen labels better than their shares alone do."""
+    counts = judge["label_counts"]
+    gain = entr(counts / counts.sum()).sum() - judge.get("loss", np.inf)
+    return bool(counts.sum() * gain > LEAST_EVIDENCE)
 
 
 def pooled_mix(joint: Floats, label_counts: Floats) -> Floats:
     """P(class | label) over all clients, from their summed counts (labels x classes)."""
     rate = (joint.sum() - joint.trace() + 1) / (joint.sum() + 2)
-    prior, every = _uniform_noise(label_counts, rate), np.arange(len(joint))
+    prior, every = uniform_noise(label_counts, rate), np.arange(len(joint))
     return _smoothed(joint, prior, SMOOTHING_SAMPLES, (every, every))
 
 
-def unmixed(mix: Floats, label_counts: Floats) -> Arrays:
-    """The map from scores for labels to scores for classes, and the classes' shares.
+def unmixed(mix: Floats, label_counts: Floats) -> tuple[Floats, Floats]:
+    """The map from scores for labels to scores for classes, and the classes' sizes.
 
     Ridge predicts labels, so its scores are the classes' mixed by the transition matrix. The
     inverse is damped, since it also magnifies their error.
@@ -127,15 +127,11 @@ def unmixed(mix: Floats, label_counts: Floats) -> Arrays:
     transitions = joint / np.maximum(joint.sum(0), LEAST_PROBABILITY)
     damping = UNMIXING_PENALTY * np.square(transitions).sum() / (label_counts > 0.5).sum()
     inverse = np.linalg.solve(transitions @ transitions.T + damping * np.eye(len(mix)), transitions)
-    return {"unmixing": inverse.astype(np.float32), "log_shares": _log_shares(joint.sum(0))}
+    return (1 + UNMIXING_PENALTY) * inverse, joint.sum(0)
 
 
-def _uniform_noise(label_counts: Floats, rate: float) -> Floats:
+def uniform_noise(label_counts: Floats, rate: float = FIRST_NOISE_RATE) -> Floats:
     """A label that nobody trained on is believed, and no other label stands for its class."""
     held = label_counts > 0.5
     mix = (1 - rate) * np.eye(len(held)) + rate * np.outer(held, held) / held.sum()
     return np.asarray(mix / mix.sum(1, keepdims=True))
-
-
-def _log_shares(counts: Floats) -> Floats:
-    return np.asarray(np.log(np.maximum(counts / counts.sum(), LEAST_PROBABILITY)))

@@ -48,13 +48,39 @@ def decompose(moments: Arrays, scatter: Floats, width: int) -> Arrays:
 
 
 def at_penalty(ridge: Arrays, choice: int) -> Arrays:
-    """The weights (inputs x classes), and the typical norm of the scores that they give."""
     rotated = ridge["projected_sums"] / (ridge["spectrum"] + ridge["penalties"][choice])[:, None]
-    squares = ridge["spectrum"] @ np.square(rotated).sum(1)
     return {
         "choice": np.array(choice),
         "weights": (ridge["basis"] @ rotated).astype(np.float32),
-        "score_norm": np.array(max(np.sqrt(squares / ridge["label_counts"].sum()), 1e-6)),
+    }
+
+
+def score_norm(ridge: Arrays, weights: Floats) -> float:
+    """The root mean square norm of the scores that `weights` give."""
+    squares = ridge["spectrum"] @ np.square(ridge["basis"].T @ weights).sum(1)
+    return max(float(np.sqrt(squares / ridge["label_counts"].sum())), 1e-6)
+
+
+def discriminant(ridge: Arrays, unmixing: Floats, class_counts: Floats) -> Arrays:
+    """The affine map from ridge's scores to logits, up to a temperature.
+
+    Ridge's own scores hide a class that lies between two others, and favour large classes. So
+    each is measured from half of what its class's unseen samples score, as in discriminant
+    analysis, and small classes are scaled up: only half way, since their error grows too.
+    `unmixing` (labels x classes) turns sums over labels into sums over classes.
+    """
+    counts, spectrum = ridge["label_counts"], ridge["spectrum"]
+    leverage = (spectrum / (spectrum + ridge["penalties"][ridge["choice"]])).sum() / counts.sum()
+    fitted = ridge["projected_sums"].T @ (ridge["basis"].T @ ridge["weights"])
+    own_labels = np.diag(counts) - np.outer(counts, counts) / counts.sum()
+    held_out = (fitted - leverage * own_labels) / max(1 - leverage, LEAST_SLACK)
+    held, sizes = class_counts > TINY, np.maximum(class_counts, 1)
+    own_scores = np.maximum((unmixing * (held_out @ unmixing)).sum(0) / sizes, 0)
+    scales = held * np.sqrt(counts.sum() / held.sum() / sizes)
+    return {
+        "unmixing": (unmixing * scales).astype(np.float32),
+        "offsets": (-own_scores * scales / 2).astype(np.float32),
+        "log_shares": np.log(np.maximum(class_counts / class_counts.sum(), TINY)),
     }
 
 

@@ -35,7 +35,7 @@ UNHELD_BIAS = -30.0
 
 INPUTS = ("knots", "knot_columns", "centre", "label_counts")
 DECOMPOSITION = ("basis", "spectrum", "penalties", "projected_sums")
-SCORING = ("weights", "choice", "unmixing", "log_shares")
+SCORING = ("weights", "choice", "unmixing", "offsets", "log_shares")
 REQUESTED = {
     "moments": (),
     "gram": (),
@@ -106,8 +106,8 @@ def request(state: Arrays, client: int) -> Arrays | None:
         arrays |= {"trial": state["search.trial"], "sift": state["sift"]}
         if state["sift"] and (lacks_cache or "search.loss" not in state):
             names += [*SCORING, "temperature", "mass", "pooled_mix"]
-            sharpness = state["scale"] * known["score_norm"]
-            arrays["trust"] = np.array(min(sharpness / DISTINCT_CLASSES, 1), np.float32)
+            trust = min(_sharpness(known) / DISTINCT_CLASSES, 1) if noise.can_tell(known) else 0
+            arrays["trust"] = np.array(trust, np.float32)
     if name == "penalty" or ("weights" in names and lacks_cache):
         names += DECOMPOSITION
     return {each: known[each] for each in names} | arrays
@@ -197,7 +197,7 @@ def _after_hessian(state: Arrays, sums: Arrays, group: NDArray[np.bool_]) -> Arr
 def _try_ridge(state: Arrays, scatter: Floats, splines: int) -> Arrays:
     known = ridge.decompose(under_prefix("moments", state), scatter, int(state["width"]) + splines)
     known |= {name: state[name][:splines] for name in ("knots", "knot_columns")}
-    known |= noise.first_guess(known["label_counts"])
+    known["pooled_mix"] = noise.uniform_noise(known["label_counts"])
     return _with_penalty(known, ridge.USUAL_PENALTY) | {"stage": _stage("penalty")}
 
 
@@ -208,8 +208,10 @@ def _after_penalty(state: Arrays, sums: Arrays, group: NDArray[np.bool_]) -> Arr
 
 def _with_penalty(known: Arrays, choice: int) -> Arrays:
     known = known | ridge.at_penalty(known, choice)
-    known["temperatures"] = TEMPERATURES / known["score_norm"]
-    known["temperature"] = np.array(USUAL_TEMPERATURE / known["score_norm"])
+    counts = known["label_counts"]
+    known |= ridge.discriminant(known, np.eye(len(counts)), counts)
+    known["temperatures"] = TEMPERATURES / _score_norm(known)
+    known["temperature"] = np.array(USUAL_TEMPERATURE / _score_norm(known))
     known["mass"] = np.exp(known["log_shares"])
     return with_prefix("judge", known) | _ridge_as_head(known)
 
@@ -247,9 +249,11 @@ def _after_noise(state: Arrays, sums: Arrays, group: NDArray[np.bool_]) -> Array
     if state["is_unmixed"]:
         changes = {"stage": _stage("gradient")}
     else:
-        known |= noise.unmixed(known["pooled_mix"], known["label_counts"])
-        unmixed_norm = _score_norm(known)
-        known["temperature"] = np.array(known["temperature"] * known["score_norm"] / unmixed_norm)
+        sharpness = _sharpness(known)
+        known |= ridge.discriminant(
+            known, *noise.unmixed(known["pooled_mix"], known["label_counts"])
+        )
+        known["temperature"] = np.array(sharpness / _score_norm(known))
         known["temperatures"] = known["temperature"] * NEARBY_TEMPERATURES
         changes = {"is_unmixed": np.array(True), "stage": _stage("calibration")}
     return changes | with_prefix("judge", known) | (_ridge_as_head(known) if state["sift"] else {})
@@ -304,17 +308,27 @@ def _absent_counts(state: Arrays, sums: Arrays) -> Floats:
 
 
 def _score_norm(known: Arrays) -> float:
-    rotated = known["basis"].T @ known["weights"] @ known["unmixing"]
-    squares = known["spectrum"] @ np.square(rotated).sum(1)
-    return max(float(np.sqrt(squares / known["label_counts"].sum())), 1e-6)
+    return ridge.score_norm(known, _class_weights(known))
+
+
+def _class_weights(known: Arrays) -> Floats:
+    """Less their mean over the classes that are held, which a softmax ignores."""
+    weights, held = known["weights"] @ known["unmixing"], known["label_counts"] > 0.5
+    return np.asarray(held * (weights - weights[:, held].mean(1, keepdims=True)))
+
+
+def _sharpness(known: Arrays) -> float:
+    """The typical norm of the logits."""
+    return float(known["temperature"] * _score_norm(known))
 
 
 def _ridge_as_head(known: Arrays) -> Arrays:
     """Calibrated ridge is the head until logistic regression, which starts from it, takes over."""
     held = known["label_counts"] > 0.5
-    biases = np.where(held, known["log_shares"] - known["log_shares"][held].mean(), UNHELD_BIAS)
-    point = np.vstack([known["temperature"] * known["weights"] @ known["unmixing"], biases])
-    scale = known["temperature"] * _score_norm(known) / known["score_norm"]
+    biases = known["log_shares"] + known["temperature"] * known["offsets"]
+    biases = np.where(held, biases - biases[held].mean(), UNHELD_BIAS)
+    point = np.vstack([known["temperature"] * _class_weights(known), biases])
+    scale = _sharpness(known) / ridge.score_norm(known, known["weights"])
     return with_prefix("search", lbfgs.begin(point)) | {"scale": np.array(scale)}
 
 

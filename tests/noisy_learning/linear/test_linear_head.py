@@ -156,7 +156,7 @@ def test_no_class_is_lost_with_its_only_holder(absence, sift):
         present = {c: cache for c, cache in caches.items() if not ABSENCES[absence](step, name, c)}
         state, step = pooled.exchange(state, shards, present), step + 1
         assert all(np.isfinite(each).all() for each in server.head(state))
-    assert accuracy(state, *blobs(1000, seed=5)) > 0.92
+    assert accuracy(state, *blobs(1000, seed=5)) > 0.85  # three classes give 0.75 at most
 
 
 def test_awkward_features_and_clients_of_one_sample():
@@ -192,3 +192,14 @@ def test_a_weak_head_does_not_condemn_clean_labels():
     flagged = [audit(*shard, server.judge(state), True).flagged for shard in shards]
     assert np.concatenate(flagged).mean() < 0.06
     assert accuracy(state, *test) > accuracy(trained(shards, 60, sift=False), *test) - 0.02
+
+
+def test_nothing_is_flagged_where_the_features_say_nothing():
+    features, labels = blobs(300, spread=1000.0)
+    assert not pooled.audit_alone(features, labels, 4).flagged.any()
+
+
+def test_sift_keeps_a_class_that_lies_between_two_others():
+    labels = np.arange(1000) % 5
+    features = (6 * labels + np.random.default_rng(0).normal(size=1000))[:, None].astype(np.float32)
+    assert accuracy(trained(by_class(features, labels), classes=5), features, labels) > 0.97

@@ -11,7 +11,8 @@ from noisy_learning.linear.client import true_class_posterior
 from noisy_learning.linear.features import Floats
 from noisy_learning.linear.noise import can_tell
 
-FLAGGED_ABOVE = 0.4  # a missed label costs a little more than a needless look
+EXPECTED_RECALL = 0.93
+THRESHOLDS = 0.3, 0.7  # of the probability of a wrong label: the lowest and the highest in use
 
 
 @dataclass(frozen=True)
@@ -39,5 +40,16 @@ def audit(features: Floats, labels: Ints, judge: Arrays, trained_on: bool) -> Au
     others = probabilities.copy()
     others[np.arange(len(labels)), labels] = 0
     wrong = np.minimum(others.sum(1, dtype=float), 1)
-    flagged = (wrong > FLAGGED_ABOVE) & can_tell(judge)
+    flagged = (wrong >= _threshold(wrong)) & can_tell(judge)
     return Audit(wrong, probabilities, flagged, np.where(flagged, others.argmax(1), labels))
+
+
+def _threshold(wrong: Floats) -> float:
+    """Where the list holds most of the expected mistakes.
+
+    If most mistakes are plain, the doubtful labels add few more, and many needless looks. If few
+    are plain, the doubtful ones are needed.
+    """
+    ranked = np.sort(wrong)[::-1]
+    found = np.cumsum(ranked)
+    return float(np.clip(ranked[np.searchsorted(found, EXPECTED_RECALL * found[-1])], *THRESHOLDS))

@@ -11,7 +11,12 @@ import numpy as np
 from noisy_data.schema.task import Ints
 from noisy_learning.arrays import Arrays
 from noisy_learning.linear.features import Floats, centred_blocks, one_hot
-from noisy_learning.linear.noise import class_probabilities, fit_noise, one_sided_odds
+from noisy_learning.linear.noise import (
+    class_probabilities,
+    clean_client_odds,
+    fit_noise,
+    one_sided_odds,
+)
 from noisy_learning.linear.ridge import PENALTIES, held_out_scores, leverages_and_errors
 
 Operation = Callable[[Floats, Ints, Arrays, Arrays], Arrays]
@@ -144,10 +149,10 @@ def true_class_posterior(features: Floats, labels: Ints, judge: Arrays, cache: A
     """P(class | sample, label), as samples x classes."""
     scores = _class_scores(features, labels, judge, cache)
     ratios = _ratios(scores, judge["log_shares"], float(judge["temperature"]), judge["mass"])
-    posterior, _, _ = fit_noise(ratios, labels, judge["pooled_mix"])
-    posterior *= one_sided_odds(judge["pooled_mix"], judge["label_counts"]).astype(np.float32)[
-        labels
-    ]
+    mix, counts = judge["pooled_mix"], judge["label_counts"]
+    posterior, joint, _ = fit_noise(ratios, labels, mix)
+    odds = one_sided_odds(mix, counts) * clean_client_odds(joint, mix, counts)
+    posterior *= odds.astype(np.float32)[labels]
     return np.asarray(posterior / posterior.sum(1, keepdims=True))
 
 

@@ -19,6 +19,8 @@ SMOOTHING_SAMPLES = 5.0  # weight of uniform noise in each label's pooled mix
 TILT_SAMPLES = 1.0  # weight of the pooled class sizes in a client's own
 ONE_SIDED_SHARE = 0.004  # of a label's samples: smaller confusions have no direction
 COMMON_MISTAKE = 0.4  # the share of a label up to which a one-sided mistake is scaled
+MOST_NOISE = 0.35  # the share of all labels up to which one-sided mistakes are scaled
+LEAST_CLIENT_ODDS = 0.05  # a plain mistake is found at the cleanest client too
 LEAST_EVIDENCE = 2.0  # nats
 FIRST_NOISE_RATE = 0.3
 UNMIXING_PENALTY = 0.3
@@ -97,10 +99,30 @@ def one_sided_odds(mix: Floats, label_counts: Floats) -> Floats:
 
     The head confuses two classes in both directions. A confusion that runs one way is a habit of
     the annotators, and the head has learnt most of it, so only its plainest cases were counted.
+    The more mistakes were counted already, the fewer are added.
     """
     joint = mix * label_counts[:, None] + 2 + ONE_SIDED_SHARE * label_counts.mean()
     room = COMMON_MISTAKE / np.maximum(mix, LEAST_PROBABILITY)
-    return np.asarray(np.clip(np.minimum((joint / joint.T) ** 2, room), 1, None))
+    extra = np.maximum(np.minimum((joint / joint.T) ** 2, room) - 1, 0)
+    added = label_counts @ (extra * mix).sum(1) / label_counts.sum()
+    allowed = max(MOST_NOISE - _noise_rate(mix * label_counts[:, None]), 0)
+    return np.asarray(1 + extra * min(allowed / max(added, LEAST_PROBABILITY), 1))
+
+
+def clean_client_odds(joint: Floats, mix: Floats, label_counts: Floats) -> Floats:
+    """A factor of at most 1 on the odds of each mistake at the client that counted `joint`.
+
+    The head has learnt from everyone's wrong labels. Where it disagrees with a client that is much
+    cleaner than the rest, the fault is mostly its own.
+    """
+    pooled_rate = max(_noise_rate(mix * label_counts[:, None]), LEAST_PROBABILITY)
+    odds = np.full_like(mix, np.clip((_noise_rate(joint) / pooled_rate) ** 2, LEAST_CLIENT_ODDS, 1))
+    np.fill_diagonal(odds, 1)
+    return odds
+
+
+def _noise_rate(joint: Floats) -> float:
+    return float(1 - joint.trace() / joint.sum())
 
 
 def can_tell(judge: Arrays) -> bool:

@@ -7,6 +7,7 @@ from noisy_learning.linear import pooled, ridge, server
 from noisy_learning.linear.audit import audit
 from noisy_learning.linear.client import OPERATIONS, reply_shapes
 from noisy_learning.linear.features import with_splines
+from noisy_learning.linear.noise import one_sided_odds
 
 
 def blobs(count, classes=4, width=12, spread=0.8, seed=0):
@@ -203,3 +204,21 @@ def test_sift_keeps_a_class_that_lies_between_two_others():
     labels = np.arange(1000) % 5
     features = (6 * labels + np.random.default_rng(0).normal(size=1000))[:, None].astype(np.float32)
     assert accuracy(trained(by_class(features, labels), classes=5), features, labels) > 0.97
+
+
+def test_a_clean_client_is_not_blamed_for_what_noisy_ones_taught_the_head():
+    features, truth = blobs(2400, spread=1.5)
+    labels = np.r_[next_class_noise(truth[:1200], 0.7), truth[1200:]]
+    shards = [(features[:1200], labels[:1200]), (features[1200:], labels[1200:])]
+    known = server.judge(trained(shards))
+    noisy, clean = (audit(*shard, known, True).flagged for shard in shards)
+    assert noisy[labels[:1200] != truth[:1200]].mean() > 0.9
+    assert clean.mean() < 0.005
+
+
+def test_one_sided_mistakes_are_scaled_only_while_few_were_counted():
+    counts, rare = np.full(4, 1000.0), np.eye(4)
+    rare[0, :2] = 0.95, 0.05
+    assert one_sided_odds(rare, counts)[0, 1] > 5
+    common = 0.5 * rare + 0.5 * np.roll(np.eye(4), 2, axis=1)
+    assert one_sided_odds(common, counts) == pytest.approx(1)

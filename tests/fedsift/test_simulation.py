@@ -15,7 +15,6 @@ from fedsift_base.events import RoundFinished, subscribed
 from fedsift_base.registry import APP_PACKAGES
 from tests.conftest import ROOT
 from tests.support import (
-    STRATEGIES,
     interrupted_in_round,
     is_alive,
     metrics,
@@ -54,7 +53,7 @@ def run_config(**values):
     return " ".join(f"{name}={json.dumps(value, default=str)}" for name, value in values.items())
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", ["weighted-fedavg", "chunked", "semi-centralized"])
 def test_flowers_grid_gives_the_local_grids_weights(
     strategy, superlink, checkout, small_scene, tmp_path, caplog
 ):

@@ -20,6 +20,7 @@ from noisy_data.schema.task import Task
 from noisy_data.storage.photos import PHOTO_SIZES, PHOTOS
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import (
+    GROUPS,
     HOLDOUT,
     IDS,
     LABELS,
@@ -35,7 +36,8 @@ from noisy_data.synthesis.recipe import draw_problems
 
 INPUT_FILES = {look_up("input type", name, INPUT_TYPES).file for name in INPUT_TYPES}
 PHOTO_FILES = (PHOTOS, PHOTO_SIZES, PhotoManifest.FILE)
-SHARD_ENTRIES = (*INPUT_FILES, *PHOTO_FILES, LABELS, IDS, NAMES, HOLDOUT, ShardManifest.FILE)
+SAMPLE_FILES = (*INPUT_FILES, *PHOTO_FILES, LABELS, IDS, NAMES, GROUPS)
+SHARD_ENTRIES = (*SAMPLE_FILES, HOLDOUT, ShardManifest.FILE)
 
 
 def import_shard(
@@ -93,7 +95,7 @@ def _reopened(shard: Shard, options: ReadOptions) -> tuple[Task, Part, Part | No
 
     def part_of(stored: Shard) -> Part:
         names = stored.names if NAMES in stored.manifest.files else None
-        part = Part(stored.inputs, stored.labels, stored.ids, names, stored.photos)
+        part = Part(stored.inputs, stored.labels, stored.ids, names, stored.photos, stored.groups)
         return relabelled(part, before.classes, task.classes)
 
     held = shard.holdout()

@@ -19,6 +19,7 @@ from noisy_data.schema.task import Embeddings, Inputs, Ints, Task, save_array
 from noisy_data.storage.photos import PHOTO_SIZES, PHOTOS, Photos
 
 INPUTS, LABELS, IDS, NAMES = InputType.file, "labels.npy", "ids.npy", "names.json"
+GROUPS = "groups.npy"
 HOLDOUT = "holdout"  # a shard within a shard, which is scored on and never trained on
 HOLDOUT_MANIFEST = f"{HOLDOUT}/shard.json"
 RESTORE = "Copy the shard again, or rebuild the scene."
@@ -79,7 +80,7 @@ class Shard:
     @property
     def inputs_checksum(self) -> str:
         """Covers the `originals` alone, so corrected labels leave it as it is."""
-        others = (LABELS, IDS, NAMES, HOLDOUT_MANIFEST)
+        others = (LABELS, IDS, NAMES, GROUPS, HOLDOUT_MANIFEST)
         files = self.manifest.files | self.photo_files
         return checksum_of({name: sha for name, sha in files.items() if name not in others})
 
@@ -110,6 +111,11 @@ class Shard:
         names: list[str] = json.loads((self.folder / NAMES).read_bytes())
         return names
 
+    @property
+    def groups(self) -> Ints | None:
+        """A hash of each sample's patient or other group, the same in every shard."""
+        return np.load(self.folder / GROUPS) if GROUPS in self.manifest.files else None
+
     def holdout(self) -> "Shard | None":
         has_one = HOLDOUT_MANIFEST in self.manifest.files
         return open_shard(self.folder / HOLDOUT) if has_one else None
@@ -130,11 +136,13 @@ class Part:
     ids: Ints
     names: Sequence[str] | None = None
     photos: Photos | None = None
+    groups: Ints | None = None
 
     def take(self, rows: Ints) -> "Part":
         names = None if self.names is None else [self.names[row] for row in rows]
         photos = self.photos and self.photos.take(rows)
-        return Part(self.inputs[rows], self.labels[rows], self.ids[rows], names, photos)
+        groups = None if self.groups is None else self.groups[rows]
+        return Part(self.inputs[rows], self.labels[rows], self.ids[rows], names, photos, groups)
 
     def stored_bytes(self, task: Task) -> int:
         photo_bytes = self.photos.nbytes if self.photos else 0
@@ -155,6 +163,9 @@ def write_shard(
     if part.names is not None:
         (folder / NAMES).write_text(json.dumps(list(part.names), indent=0))
         files.append(NAMES)
+    if part.groups is not None:
+        save_array(folder / GROUPS, part.groups)
+        files.append(GROUPS)
     if holdout is not None:
         write_shard(folder / HOLDOUT, task, holdout)
         files.append(HOLDOUT_MANIFEST)

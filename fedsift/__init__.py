@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from fed_protocol.operations import Operation as Operation
     from fed_protocol.operations import Train as Train
     from fedsift.api.demo import demo as demo
+    from fedsift.api.inspecting import inspect as inspect
     from fedsift.api.runs import resume as resume
     from fedsift.api.runs import run as run
     from fedsift.api.scenes import build as build
-    from fedsift.api.scenes import inspect as inspect
     from fedsift.api.shards import import_data as import_data
     from fedsift.deployment.provisioning import provision_add as provision_add
     from fedsift.deployment.provisioning import provision_init as provision_init
@@ -51,7 +51,8 @@ _HOMES = {
     "fedsift.deployment.serving": ("serve",),
     "fedsift.reports.page": ("report",),
     "fedsift.api.runs": ("resume", "run"),
-    "fedsift.api.scenes": ("build", "inspect"),
+    "fedsift.api.scenes": ("build",),
+    "fedsift.api.inspecting": ("inspect",),
     "fedsift.api.shards": ("import_data",),
     "fedsift.sweeps.verbs": ("sweep",),
     "fedsift.inference.verbs": ("audit", "load_model", "predict"),

@@ -1,4 +1,4 @@
-"""The verbs for scenes."""
+"""The verb that builds a scene."""
 
 import os
 from collections.abc import Sequence
@@ -9,7 +9,6 @@ from fedsift_base.errors import InputError, suggest
 from noisy_data.datasets import SOURCES, load_dataset
 from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.to_dataset import TestSource, read_dataset
-from noisy_data.inspection import Inspection, inspect_folder
 from noisy_data.synthesis.build import Recipe, build_scene
 
 
@@ -99,29 +98,6 @@ def build(
     sources = [_path(path) for path in (own, source, labels, classes, test, test_labels)]
     build_scene(load, recipe, Path(out), force, sources)
     return Path(out)
-
-
-def inspect(folder: str | Path) -> Inspection:
-    """Check a scene or a shard against its checksums, and say what it holds.
-
-    Args:
-        folder: What `build` or `import_data` wrote.
-
-    Returns:
-        The `dataset`, its `classes`, the `checksum`, and `clients`, of which a shard has one. Each
-        client has a `name`, a `size`, `class_counts` with an entry for each class, and the number
-        of labels `flipped`, which is None without the truth. A scene also has its `test_size`,
-        `recipe` and `notes`.
-
-    Raises:
-        InputError: The folder is neither, or a file in it was changed.
-
-    Example:
-        >>> scene = fedsift.build("digits", out="noisy", clients=1, noise="global-sym=0.5")
-        >>> [(client.size, client.flipped) for client in fedsift.inspect(scene).clients]
-        [(1433, 716)]
-    """
-    return inspect_folder(Path(folder))
 
 
 def _path(given: str | Path | None) -> Path | None:

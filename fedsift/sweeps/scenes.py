@@ -13,7 +13,8 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from fedsift.api.scenes import build, inspect
+from fedsift.api.inspecting import inspect
+from fedsift.api.scenes import build
 from fedsift.sweeps.cache_keys import RELEASED, data_fingerprint, folder_name
 from fedsift.sweeps.manifest import FACTS, SCENES
 from fedsift_base.errors import InputError, suggest

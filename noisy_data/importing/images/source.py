@@ -8,8 +8,9 @@ from pathlib import Path
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
 from noisy_data.importing.images.decoding import Decoded, read_image, upright_size
-from noisy_data.importing.images.folders import FileFinder, find_files, is_image_name, shown
+from noisy_data.importing.images.folders import find_files, is_image_name, shown
 from noisy_data.importing.images.loading import Target, load_images
+from noisy_data.importing.images.matching import FileFinder
 from noisy_data.importing.listing import Faults, Listing, quoted, some
 from noisy_data.importing.options import IMAGE_FLAGS, TABLE_FLAGS, ReadOptions
 from noisy_data.importing.tabular.columns import FILE_NAMES, header_names, label_column

@@ -1,0 +1,28 @@
+"""The verb that says what a scene or a shard holds."""
+
+from pathlib import Path
+
+from noisy_data.inspection import Inspection, inspect_folder
+
+
+def inspect(folder: str | Path) -> Inspection:
+    """Check a scene or a shard against its checksums, and say what it holds.
+
+    Args:
+        folder: What `build` or `import_data` wrote.
+
+    Returns:
+        The `dataset`, its `classes`, the `checksum`, and `clients`, of which a shard has one. Each
+        client has a `name`, a `size`, `class_counts` with an entry for each class, and the number
+        of labels `flipped`, which is None without the truth. A scene also has its `test_size`,
+        `recipe` and `notes`.
+
+    Raises:
+        InputError: The folder is neither, or a file in it was changed.
+
+    Example:
+        >>> scene = fedsift.build("digits", out="noisy", clients=1, noise="global-sym=0.5")
+        >>> [(client.size, client.flipped) for client in fedsift.inspect(scene).clients]
+        [(1433, 716)]
+    """
+    return inspect_folder(Path(folder))

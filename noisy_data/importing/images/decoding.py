@@ -8,11 +8,14 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from noisy_data.importing.images.dicom import dicom_size, is_dicom, read_dicom, starts_as_dicom
+from noisy_data.importing.images.limits import MAX_BYTES, TOO_LONG
+from noisy_data.importing.images.limits import MAX_PIXELS as MAX_PIXELS
+from noisy_data.importing.images.limits import TOO_LARGE as TOO_LARGE
 from noisy_data.lazy_images import Shape, UnreadableImageError
 from noisy_data.schema.task import Images
 
-MAX_PIXELS, MAX_BYTES = 80_000_000, 2**30
-TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels"
+KINDS = "JPEG, PNG, TIFF, BMP, GIF, WebP or DICOM"
 # Pillow picks a decoder by content, and some of its others start outside programs.
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF")
 SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
@@ -31,8 +34,12 @@ def opened_image(source: str | io.BytesIO) -> Iterator[Image.Image]:
         # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
         # A Path for each file would cost time and memory.
         with open(source, "rb") if isinstance(source, str) else source as file:  # noqa: PTH123
+            # Before Pillow looks, since a DICOM file may start as a TIFF file does.
+            if isinstance(source, str) and starts_as_dicom(file):
+                yield Image.fromarray(read_dicom(source))
+                return
             if file.seek(0, os.SEEK_END) > MAX_BYTES:
-                raise UnreadableImageError(f"is over the limit of {MAX_BYTES // 2**20:,} MiB")
+                raise UnreadableImageError(TOO_LONG)
             with Image.open(file, formats=FORMATS) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise UnreadableImageError(TOO_LARGE)
@@ -42,7 +49,7 @@ def opened_image(source: str | io.BytesIO) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(TOO_LARGE) from error
     except UnidentifiedImageError as error:
-        raise UnreadableImageError("is not a JPEG, PNG, TIFF, BMP, GIF or WebP image") from error
+        raise UnreadableImageError(f"is not a {KINDS} image") from error
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files
         cause = getattr(error, "strerror", None)
         raise UnreadableImageError(
@@ -53,6 +60,8 @@ def opened_image(source: str | io.BytesIO) -> Iterator[Image.Image]:
 def upright_size(path: str) -> tuple[int, int] | None:
     """Height and width, or None for a bad file."""
     try:
+        if is_dicom(path):
+            return dicom_size(path)
         with opened_image(path) as image:
             # For other formats, Pillow turns the size itself or must decode to find the tag.
             tags = image.getexif() if "exif" in image.info else Image.Exif()

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedsift_base.errors import InputError
+from noisy_data.importing.images.decoding import KINDS
+from noisy_data.importing.images.dicom import is_dicom
 from noisy_data.input_files import reading
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import ShardManifest
@@ -16,18 +18,22 @@ MAX_FILES = 2_000_000
 # With those that we cannot decode, so that they are named as faults and not passed over.
 IMAGE_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|png|tiff?|bmp|gif|webp|heic|heif|avif|jp2|p[bgp]m|dcm|dicom|nii(\.gz)?"
-    r"|svs|svg|psd|dng|cr2|nef)\s*$",
+    r"|ima|svs|svg|psd|dng|cr2|nef)\s*$",
     re.IGNORECASE,
 )
 LITTER = re.compile(
     r"\..*|~\$.*|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information|Thumbs\.db|desktop\.ini"
-    r"|Icon\r",
+    r"|Icon\r|DICOMDIR",
     re.IGNORECASE | re.DOTALL,
 )
 
 
 def is_image_name(name: str) -> bool:
     return IMAGE_SUFFIX.search(name) is not None
+
+
+def is_image_file(path: str) -> bool:
+    return is_image_name(path) or is_dicom(path)
 
 
 def shown(file: str) -> str:
@@ -45,9 +51,9 @@ def find_files(root: Path) -> tuple[list[str], list[str]]:
         for count, file in enumerate(_walk(root, "", ())):
             if count == MAX_FILES:
                 raise InputError(f"{root} is over the limit of {MAX_FILES:,} files. Use a part.")
-            (images if is_image_name(file) else others).append(file)
+            (images if is_image_file(f"{root}/{file}") else others).append(file)
     if not images:
-        raise InputError(f"{root} holds no images (JPEG, PNG, TIFF, BMP, GIF or WebP). Check it.")
+        raise InputError(f"{root} holds no images ({KINDS}). Check it.")
     return images, sorted(others)
 
 

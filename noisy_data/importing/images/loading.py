@@ -18,6 +18,7 @@ from fedsift_base.errors import InputError
 from fedsift_base.events import Advanced, emit
 from fedsift_base.files import check_free_space, describe_write_failure
 from noisy_data.importing.images.decoding import Decoded
+from noisy_data.importing.images.dicom_workers import stop_workers
 from noisy_data.importing.listing import Faults, Loaded
 from noisy_data.lazy_images import DiskImages, Shape, UnreadableImageError, map_images
 from noisy_data.schema.task import Images, Ints
@@ -110,6 +111,8 @@ def load_images(
                     is_grey = is_grey and (row in faults or bool((pixels == pixels[..., :1]).all()))
         except OSError as error:
             raise InputError(describe_write_failure(near, error)) from error
+        finally:
+            stop_workers()
     channels, good = 1 if is_grey else shape[2], faults.settle()
     images = DiskImages(good, (*size, channels), partial(cache.pixels, channels))
     return Loaded(images, photos=cache.photos(good))

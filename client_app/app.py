@@ -13,12 +13,14 @@ from client_app.policy import Policy, RefusalError, is_deployed
 from client_app.session import Node, Responder, node_for, round_of
 from fed_protocol import messages as m
 from fed_protocol.operations import decode, encode
+from fed_protocol.run_format import HOLDOUT, TRAINING, Calibration, ClientScores
 from fed_protocol.settings import Settings
 from fed_protocol.transforms import chain
 from fed_protocol.transport.stream.client import StreamClient
 from fedsift_base.events import Event, subscribed
 from noisy_data.storage.shard import open_shard
 from noisy_learning.linear.record import labels_of
+from noisy_learning.metrics.counts import exact_scores, probabilities_of
 from noisy_learning.training.devices import torch_threads
 
 APP_PATH = "client_app.app:app"
@@ -64,8 +66,17 @@ def _finish(node: Node, message: Message) -> RecordDict:
         node.learner.network.load(m.read_arrays(message))
         audit, name = m.read_arrays(message, m.AUDIT), node.policy.name or node.shard.manifest.name
         audit |= labels_of(audit, name, node.shard, node.session.job.task)
-        node.own_run.keep(node.learner.network.named_weights(), audit)
+        calibration = Calibration.model_validate_json(m.read_values(message)[m.CALIBRATION])
+        node.own_run.keep(node.learner.network.named_weights(), audit, calibration)
+        node.own_run.keep_scores(_own_scores(node, calibration.temperature))
     return RecordDict()
+
+
+def _own_scores(node: Node, temperature: float) -> ClientScores:
+    logits, labels = node.scored_samples.predictions(node.learner.network.module)
+    probabilities, classes = probabilities_of(logits, temperature), node.session.job.task.classes
+    part = HOLDOUT if node.policy.holdout_of(node.shard) else TRAINING
+    return ClientScores.of(exact_scores(probabilities, labels, classes), part)
 
 
 def _operate(node: Node, message: Message) -> RecordDict:

@@ -12,11 +12,13 @@ from fed_protocol.job import Job
 from fed_protocol.local_client import LocalClient
 from fed_protocol.run_format import FROZEN_WEIGHTS
 from fed_protocol.settings import Settings
+from noisy_data.schema.task import Ints
 from noisy_data.storage.shard import Shard, open_shard
 from noisy_learning.arrays import Arrays
 from noisy_learning.backbones.shards import embedded
 from noisy_learning.backbones.spec import Backbone
 from noisy_learning.data.samples import Samples
+from noisy_learning.linear.features import Floats
 from noisy_learning.methods.base import Progress, State
 from noisy_learning.training.devices import resolve_device
 from noisy_learning.training.learner import GradientHook, Learner, Visit
@@ -145,6 +147,11 @@ class Responder(LocalClient):
         network, samples = self._node.learner.network, self._node.scored_samples
         network.load(weights)
         return len(samples), *samples.score(network.module)
+
+    def predictions(self, weights: Arrays) -> tuple[Floats, Ints]:
+        network = self._node.learner.network
+        network.load(weights)
+        return self._node.scored_samples.predictions(network.module)
 
     def prepare(self, weights: Arrays) -> None:
         visit = self._visit(weights, self._states.before(self._round))

@@ -13,7 +13,14 @@ from torch import Tensor
 from client_app.policy import RefusalError
 from fed_protocol.job import Job
 from fed_protocol.results import write_results
-from fed_protocol.run_format import AT_A_CLIENT, CLIENT_STATES, FROZEN_WEIGHTS, RunConfig
+from fed_protocol.run_format import (
+    AT_A_CLIENT,
+    CLIENT_STATES,
+    FROZEN_WEIGHTS,
+    Calibration,
+    ClientScores,
+    RunConfig,
+)
 from fedsift_base.errors import InputError, RunError
 from fedsift_base.files import write_errors, write_file, write_whole
 from noisy_data.storage.shard import Shard
@@ -93,7 +100,7 @@ class OwnRun:
         self.states = folder / CLIENT_STATES
         self.frozen = folder / FROZEN_WEIGHTS
         self._folder, self._job = folder, job
-        config = RunConfig.of(job, AT_A_CLIENT, shard.manifest.checksum)
+        config = RunConfig.of(job, AT_A_CLIENT, shard.manifest.checksum, [shard])
         # A method's state is by sample, so it would be wrong for other samples.
         has_state = any(self.states.rglob("*.safetensors"))
         if has_state and RunConfig.read(folder).scene_checksum != shard.manifest.checksum:
@@ -105,8 +112,11 @@ class OwnRun:
         """They are used only if they have the job's checksum."""
         write_file(self.frozen, content)
 
-    def keep(self, model: dict[str, Tensor], audit: Arrays) -> None:
-        write_results(self._folder, self._job, model, audit)
+    def keep_scores(self, scores: ClientScores) -> None:
+        scores.write(self._folder)
+
+    def keep(self, model: dict[str, Tensor], audit: Arrays, calibration: Calibration) -> None:
+        write_results(self._folder, self._job, model, audit, calibration)
         link = self._folder.with_name(LATEST)
         with suppress(OSError):  # a file system without links loses only the short name
             link.unlink(missing_ok=True)

@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 
 from fed_protocol.job import Job
+from noisy_data.schema.task import Ints
 from noisy_learning.arrays import Arrays
 from noisy_learning.data.samples import Samples
+from noisy_learning.linear.features import Floats
 from noisy_learning.methods.base import Progress, State
 from noisy_learning.training.learner import GradientHook
 
@@ -49,6 +51,10 @@ class LocalClient(ABC):
     @abstractmethod
     def score(self, weights: Arrays) -> tuple[int, float, float]:
         """Return the size of the held-out part (or else the shard), its accuracy and its loss."""
+
+    @abstractmethod
+    def predictions(self, weights: Arrays) -> tuple[Floats, Ints]:
+        """Return the logits, samples x classes, and the labels of the samples that it scores on."""
 
     @abstractmethod
     def prepare(self, weights: Arrays) -> None:

@@ -33,6 +33,7 @@ CONFIG = "config"  # a request's single values
 METRICS = "metrics"  # a reply's
 NOTES = "notes"  # a method's advice going down, or its summary going up
 AUDIT = "audit"  # beside the final model: what a leave-one-out audit needs
+CALIBRATION = "calibration"  # beside it too, as JSON
 FACTS = "facts"
 SAVED = "saved"  # the stores to which a client has just written
 METHOD_STATE, STRATEGY_STATE = "method", "strategy"

@@ -9,7 +9,7 @@ import safetensors.torch
 from torch import Tensor
 
 from fed_protocol.job import Job
-from fed_protocol.run_format import AUDIT, COEFFICIENTS, MODEL
+from fed_protocol.run_format import AUDIT, COEFFICIENTS, MODEL, Calibration
 from fedsift_base.files import write_whole
 from noisy_data.csv_out import csv_bytes
 from noisy_data.schema.columns import NUMBER, Column
@@ -18,19 +18,22 @@ from noisy_learning.arrays import Arrays
 NEGLIGIBLE = 1e-9  # a term that no sample has, or a spline that was not chosen
 
 
-def write_results(folder: Path, job: Job, model: dict[str, Tensor], audit: Arrays) -> None:
+def write_results(
+    folder: Path, job: Job, model: dict[str, Tensor], audit: Arrays, calibration: Calibration
+) -> None:
     """The model goes last, since it marks the run as finished."""
+    calibration.write(folder)
     if audit:
         plain = {name: np.array(array, order="C") for name, array in audit.items()}
         write_whole(folder / AUDIT, safetensors.numpy.save(plain))
     if job.settings.model == "linear" and job.task.columns and "weight" in model:
-        write_whole(folder / COEFFICIENTS, _coefficients(job, model))
+        write_whole(folder / COEFFICIENTS, _coefficients(job, model, calibration.temperature))
     write_whole(folder / MODEL, safetensors.torch.save(model))
 
 
-def _coefficients(job: Job, model: dict[str, Tensor]) -> bytes:
+def _coefficients(job: Job, model: dict[str, Tensor], temperature: float) -> bytes:
     """In the columns' own units: each class's logit or, for two, the log odds of the second."""
-    values = np.vstack([model["weight"].T.double(), model["bias"].double()])
+    values = np.vstack([model["weight"].T.double(), model["bias"].double()]) / temperature
     headings = [f"logit({name})" for name in job.task.classes]
     if len(headings) == 2:
         values, headings = np.diff(values), [f"log odds({job.task.classes[1]})"]

@@ -4,14 +4,17 @@ import platform
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedsift_base.errors import InputError
 from fedsift_base.manifest import Manifest
 from noisy_data.schema.task import Task
+from noisy_data.storage.shard import Shard
 from noisy_learning.backbones.spec import BackboneSpec
+from noisy_learning.metrics.scores import Scores
 
 if TYPE_CHECKING:  # it imports torch, which a report does without
     from fed_protocol.job import Job
@@ -22,6 +25,10 @@ CHECKPOINT, LOCK = Path("checkpoint", "server.safetensors"), Path("checkpoint", 
 CLIENT_STATES = Path("checkpoint", "clients")
 FROZEN_WEIGHTS = Path("checkpoint", "frozen.safetensors")
 AT_A_CLIENT = "client"  # the `on` of a client's own copy
+OWN_MODELS = "clients"  # where each client trained alone, a folder for each
+TEST, HOLDOUT, TRAINING = "test", "client-holdout", "training-data"  # what a score is on
+LEAVE_ONE_OUT = "leave-one-out"
+MOST_CLASSES_A_CLIENT = 20  # up to which its scores have every class, and a confusion matrix
 LAST = 10
 NOISE_RATE = "noise_rate"
 LIBRARIES = ("fedsift", "flwr", "torch", "torchvision", "numpy", "scikit-learn", "ray")
@@ -42,11 +49,13 @@ class RunConfig(Manifest):
     scene_checksum: str  # in a deployment, of the one shard that this party has, if any
     versions: dict[str, str]
     sizes: dict[str, int] = {}  # of every client that a deployed run has met
+    trained_on: dict[str, str] = {}  # by client, the checksum of its inputs, if this party has them
+    own_model_of: str | None = None  # set in each client's folder, where they trained alone
     method_builds_model: bool | None = None  # if not, the model loads without the method
     backbone: BackboneSpec | None = None  # the model reads its embeddings of the task's inputs
 
     @classmethod
-    def of(cls, job: "Job", on: str, scene_checksum: str) -> Self:
+    def of(cls, job: "Job", on: str, scene_checksum: str, shards: Sequence[Shard] = ()) -> Self:
         return cls(
             **job.model_dump(include={"run_id", "horizon", "stepwise", "frozen", "task"}),
             backbone=job.backbone,
@@ -54,9 +63,19 @@ class RunConfig(Manifest):
             settings=job.settings.model_dump(exclude={"force"}),
             on=on,
             scene_checksum=scene_checksum,
+            trained_on={shard.manifest.name: shard.inputs_checksum for shard in shards},
             versions=library_versions(),
             method_builds_model=job.method().overrides("build"),
         )
+
+    def for_own_model(self, client: str) -> Self:
+        """The config of the model that `client` trained alone."""
+        own = {name: checksum for name, checksum in self.trained_on.items() if name == client}
+        return self.model_copy(update={"trained_on": own, "own_model_of": client})
+
+
+def own_model_folder(run: Path, client: str) -> Path:
+    return run / OWN_MODELS / quote(client, safe=" ").replace(".", "%2E")
 
 
 def is_run(folder: Path) -> bool:
@@ -92,14 +111,48 @@ class RoundMetrics(BaseModel):
     reports: dict[str, dict[str, float]] = {}  # the method's single numbers, by client or "server"
 
 
-class Summary(Manifest):
-    """A finished run's results, as in its summary.json."""
+class Calibration(Manifest):
+    """How the model's logits become probabilities. By default they are left as they are."""
+
+    FILE: ClassVar[str] = "calibration.json"
+    KIND: ClassVar[str] = "run"
+
+    fitted_on: str | None = None  # LEAVE_ONE_OUT or HOLDOUT
+    temperature: float = Field(1.0, gt=0, allow_inf_nan=False)  # it divides the logits
+    noise_rate: float | None = None  # the share of wrong labels that was fitted with it
+    # By class, for evenly spaced sensitivities between 0 and 1, both left out.
+    thresholds: dict[str, list[Annotated[float, Field(ge=0, le=1)]]] = {}
+
+    @classmethod
+    def of_run(cls, run: Path) -> Self:
+        """A run from before calibration has no such file."""
+        return cls.read(run) if (run / cls.FILE).exists() else cls()
+
+
+class ClientScores(Scores, Manifest):
+    """The final model at one client. A deployed one keeps them to itself, in this file."""
+
+    FILE: ClassVar[str] = "scores.json"
+    KIND: ClassVar[str] = "client's copy of a run"
+
+    evaluated_on: str
+
+    @classmethod
+    def of(cls, scores: Scores, evaluated_on: str) -> Self:
+        """Many clients' matrices, or classes that they lack, would make a summary huge."""
+        if len(scores.per_class) > MOST_CLASSES_A_CLIENT:
+            held = {name: each for name, each in scores.per_class.items() if each.support}
+            scores = scores.model_copy(update={"per_class": held, "confusion": None})
+        return cls(**dict(scores), evaluated_on=evaluated_on)
+
+
+class Summary(Scores, Manifest):
+    """A finished run's results, as in its summary.json. The scores are the final model's."""
 
     FILE: ClassVar[str] = "summary.json"
     KIND: ClassVar[str] = "finished run"
 
     rounds: int
-    accuracy: float  # of the last round
     accuracy_last10: float
     accuracy_best: float
     samples: int
@@ -107,6 +160,7 @@ class Summary(Manifest):
     seconds: float
     evaluated_on: str
     noise_rates: dict[str, float] = {}  # each client's latest estimate, if the method makes one
+    per_client: dict[str, ClientScores] = {}  # only on one machine
 
 
 def summarise(lines: Sequence[RoundMetrics], evaluated_on: str) -> Summary:

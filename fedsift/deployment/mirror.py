@@ -21,7 +21,8 @@ from noisy_data.storage.shard import checksum_of
 
 WORK = "work-"
 HANDED_OVER = ("init-weights", "backbone")
-RESULTS = (run_format.AUDIT, run_format.COEFFICIENTS, MODEL, Summary.FILE)
+BESIDE_THE_MODEL = (run_format.AUDIT, run_format.COEFFICIENTS, run_format.Calibration.FILE)
+RESULTS = (*BESIDE_THE_MODEL, MODEL, Summary.FILE)
 BACKBONE_FILES = (".json", ".safetensors", ".txt", ".model")
 # The checkpoint goes first: a copy is whole as long as its metrics are not behind it.
 FILES = (FROZEN_WEIGHTS, CHECKPOINT, Path(METRICS), *map(Path, RESULTS))

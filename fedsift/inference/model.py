@@ -1,7 +1,8 @@
 """A finished run's model, with the preprocessing that it was trained with."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,21 @@ import safetensors.torch
 import torch
 from numpy.typing import ArrayLike, NDArray
 from safetensors import SafetensorError
+from torch import Tensor
 
 from fed_protocol.job import Job
-from fed_protocol.run_format import AT_A_CLIENT, MODEL, RunConfig
+from fed_protocol.run_format import AT_A_CLIENT, MODEL, OWN_MODELS, Calibration, RunConfig
 from fed_protocol.settings import Settings
 from fedsift.deployment.folders import ClientFolder
-from fedsift_base.errors import InputError
+from fedsift.inference.categories import warn_of_unseen_categories
+from fedsift_base.errors import InputError, raise_all
 from fedsift_base.events import Advanced, emit
 from fedsift_base.registry import search_current_folder
 from noisy_data.importing.unlabelled import Unlabelled, read_unlabelled
+from noisy_data.schema.agreement import differences
 from noisy_data.schema.task import Inputs, Task
-from noisy_data.storage.shard import Shard
+from noisy_data.storage.scene import SceneManifest
+from noisy_data.storage.shard import Shard, ShardManifest, open_shard
 from noisy_learning.backbones.embedding import embed
 from noisy_learning.backbones.finding import locate, locate_held
 from noisy_learning.backbones.hub import is_hub_name
@@ -42,6 +47,7 @@ class TrainedModel:
         module: The torch network, in eval mode. It takes normalised inputs, samples x channels x
             height x width, and gives logits, samples x classes. With a backbone it is the head
             alone, and takes embeddings times the root of their width, samples x width x 1 x 1.
+            The logits are calibrated: a forward hook divides them by the run's temperature.
     """
 
     def __init__(self, run: Path, device: str) -> None:
@@ -73,6 +79,16 @@ class TrainedModel:
             ) from error
         if missing:
             log.warning("%s Going on without it, as the weights fit the plain model.", missing)
+        self._calibration = Calibration.of_run(run)
+        if self._calibration.temperature != 1:
+            # Unlike a wrapper, a hook leaves the network's attributes and state_dict as they are.
+            self.module.register_forward_hook(partial(_scaled, self._calibration.temperature))
+        if config.settings["strategy"] == "local" and config.own_model_of is None:
+            log.warning(
+                "Each client of this run trained alone, and this is the largest one's model. "
+                "All are in %s.",
+                run / OWN_MODELS,
+            )
 
     def probabilities(self, data: str | Path | ArrayLike) -> NDArray[np.float32]:
         """Return each class's probability for new samples.
@@ -94,12 +110,24 @@ class TrainedModel:
             >>> [model.classes[best] for best in shares.argmax(1)]
         """
         if isinstance(data, str | Path):
-            new = read_new(self, Path(data))
+            _, batches = logits_of_path(self, Path(data))
         else:
             new = Unlabelled((), self._task.input_type.from_array(data), self._task)
-        none = np.empty((0, len(self.classes)), np.float32)
-        logits = np.concatenate([none, *logits_of_new(self, new)])
+            batches = logits_of_new(self, new)
+        logits = np.concatenate([np.empty((0, len(self.classes)), np.float32), *batches])
         return torch.from_numpy(logits).softmax(1).numpy()
+
+
+def _scaled(temperature: float, module: object, inputs: object, logits: Tensor) -> Tensor:
+    return logits / temperature
+
+
+def calibration_of(model: TrainedModel) -> Calibration:
+    return model._calibration
+
+
+def backbone_of(model: TrainedModel) -> Backbone | None:
+    return model._backbone
 
 
 def task_of(model: TrainedModel) -> Task:
@@ -109,6 +137,25 @@ def task_of(model: TrainedModel) -> Task:
 
 def read_new(model: TrainedModel, path: Path, **flags: Any) -> Unlabelled:
     return read_unlabelled(path, model._task, for_backbone=model._backbone is not None, **flags)
+
+
+def logits_of_path(
+    model: TrainedModel, path: Path, **flags: Any
+) -> tuple[Sequence[str], Iterator[NDArray[np.float32]]]:
+    """The names of a shard's samples or of a user's files', and their logits in batches."""
+    if (path / SceneManifest.FILE).is_file():
+        raise InputError(f"{path} is a scene. Pass one shard, such as {path / 'test'}.")
+    if not (path / ShardManifest.FILE).is_file():
+        new = read_new(model, path, **flags)
+        warn_of_unseen_categories(new.inputs, new.task, model._task)
+        return new.names, logits_of_new(model, new)
+    if given := [f"--{name.replace('_', '-')}" for name, value in flags.items() if value]:
+        raise InputError(f"{path} is a shard, which was read on import. Drop {', '.join(given)}.")
+    shard = open_shard(path)
+    unlabelled = shard.manifest.task.model_copy(update={"classes": model.classes})
+    raise_all(f"{path} {problem}." for problem in differences(unlabelled, model._task))
+    warn_of_unseen_categories(shard.inputs, unlabelled, model._task)
+    return shard.names, calibrated_logits(model, shard)
 
 
 def logits_of_new(model: TrainedModel, new: Unlabelled) -> Iterator[NDArray[np.float32]]:
@@ -135,9 +182,15 @@ def features_of_shard(model: TrainedModel, shard: Shard) -> NDArray[np.float32]:
 
 
 def logits_of_shard(model: TrainedModel, shard: Shard) -> NDArray[np.float32]:
-    """Return samples x classes."""
+    """Return samples x classes, as the network gives them before calibration."""
+    logits = np.concatenate(list(calibrated_logits(model, shard)))
+    return np.asarray(logits * model._calibration.temperature)
+
+
+def calibrated_logits(model: TrainedModel, shard: Shard) -> Iterator[NDArray[np.float32]]:
+    """Yield batches of samples x classes."""
     read = as_model_reads(model, shard)
-    return np.concatenate(list(_logits(model, read.inputs, read.manifest.task)))
+    return _logits(model, read.inputs, read.manifest.task)
 
 
 @torch.no_grad()

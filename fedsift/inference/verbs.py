@@ -1,22 +1,23 @@
 """The verbs for a finished run's model."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from scipy.special import softmax
+from numpy.typing import NDArray
 
 from fedsift.inference.audit_page import audit_page
+from fedsift.inference.decision import Threshold, decide, threshold_for
 from fedsift.inference.findings import examine
-from fedsift.inference.model import TrainedModel, logits_of_new, read_new
+from fedsift.inference.model import TrainedModel, logits_of_path
 from fedsift_base.errors import InputError
 from fedsift_base.files import check_file, write_file
 from noisy_data.csv_out import csv_bytes, csv_line, encoding_for, write_lines
-from noisy_data.importing.unlabelled import Unlabelled
 from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import open_shard
+from noisy_learning.metrics.counts import probabilities_of
 
 log = logging.getLogger("fedsift")
 
@@ -101,15 +102,19 @@ def predict(
     encoding: str | None = None,
     decimal: str | None = None,
     skip_bad: bool = False,
+    sensitivity: float | None = None,
+    positive: str | None = None,
     device: str = "auto",
     force: bool = False,
 ) -> Path:
-    """Write the class and the probabilities of new samples, a batch at a time.
+    """Write the class and the calibrated probabilities of new samples, a batch at a time.
+
+    A warning names any category in a table that the model never saw.
 
     Args:
         run: A finished run's folder, or a client's copy of one.
-        path: An image, a folder of them, a table or an npz file. A table's columns are found by
-            name, and others are left alone.
+        path: An image, a folder of them, a table, an npz file or a shard. A table's columns are
+            found by name, and others are left alone.
         out: The CSV file to write, a row for each sample: `sample`, `predicted`, its
             `probability`, and `p(CLASS)` for every class.
         text_column: The column of texts, if it is not named as in the training data.
@@ -118,6 +123,9 @@ def predict(
         encoding: A text file's encoding, such as `cp1250`, where it cannot be told.
         decimal: `.` or `,`, where it cannot be told.
         skip_bad: Whether to leave out samples that cannot be read, instead of refusing.
+        sensitivity: The share of the class `positive` to find, such as 0.95. That class is then
+            predicted from the threshold that the run fitted, and not where it is the likeliest.
+        positive: The name of that class.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for a GPU if there is one.
         force: Whether to replace a file that exists.
 
@@ -132,7 +140,8 @@ def predict(
         raise InputError(f"{table} is the file to predict on. Choose another --out.")
     check_file(table, "--out", (".csv",), force)
     model = load_model(run, device=device)
-    new = read_new(
+    threshold = threshold_for(model, sensitivity, positive)
+    names, batches = logits_of_path(
         model,
         source,
         text_column=text_column,
@@ -142,18 +151,27 @@ def predict(
         encoding=encoding,
         decimal=decimal,
     )
-    encoded_as = encoding_for(chain(model.classes, new.names))
-    write_lines(table, _prediction_lines(model, new), encoded_as)
-    log.info("Predicted %s sample(s) into %s.", f"{len(new.names):,}", table)
+    lines = _prediction_lines(model.classes, names, batches, threshold)
+    write_lines(table, lines, encoding_for(chain(model.classes, names)))
+    if threshold:
+        log.info("%s", threshold)
+    log.info("Predicted %s sample(s) into %s.", f"{len(names):,}", table)
     return table
 
 
-def _prediction_lines(model: TrainedModel, new: Unlabelled) -> Iterator[str]:
-    yield csv_line(["sample", "predicted", "probability", *(f"p({c})" for c in model.classes)])
+def _prediction_lines(
+    classes: tuple[str, ...],
+    names: Sequence[str],
+    batches: Iterator[NDArray[np.float32]],
+    threshold: Threshold | None,
+) -> Iterator[str]:
+    yield csv_line(["sample", "predicted", "probability", *(f"p({c})" for c in classes)])
     # Numbers need no escaping, and one format for a whole row is many times faster.
-    numbers = ",%.6f" * (1 + len(model.classes)) + "\r\n"
-    batches = logits_of_new(model, new)
-    rows = chain.from_iterable(softmax(logits.astype(np.float64), axis=1) for logits in batches)
-    for name, shares in zip(new.names, rows, strict=True):
-        texts = csv_line([name, model.classes[shares.argmax()]]).removesuffix("\r\n")
-        yield texts + numbers % (shares.max(), *shares.tolist())
+    numbers = ",%.6f" * (1 + len(classes)) + "\r\n"
+    rows = chain.from_iterable(
+        zip(batch, decide(batch, classes, threshold), strict=True)
+        for batch in map(probabilities_of, batches)
+    )
+    for name, (shares, predicted) in zip(names, rows, strict=True):
+        texts = csv_line([name, classes[predicted]]).removesuffix("\r\n")
+        yield texts + numbers % (shares[predicted], *shares.tolist())

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from fedsift_base.errors import raise_all
 from noisy_data.schema.agreement import class_positions, differences
-from noisy_data.schema.task import Task
+from noisy_data.schema.task import Ints, Task
 from noisy_data.storage.shard import Shard
 from noisy_learning.data.augment import Augmentation
 from noisy_learning.data.preprocessing import Preprocessing
@@ -84,15 +84,26 @@ class Samples:
 
     def score(self, model: nn.Module, workers: int = 1) -> tuple[float, float]:
         """Return accuracy and mean cross-entropy against the given labels."""
-        if workers > 1 and self.device.type == "cpu":
-            # Threads take the same batches as one would, so the result has the same bits.
-            batches = torch.arange(len(self)).split(self._scoring_batch)
-            with ThreadPoolExecutor(workers) as pool:
-                logits = torch.cat(list(pool.map(partial(self.logits, model.eval()), batches)))
-        else:
-            logits = self.logits(model)
+        logits = self._logits_by(workers, model, torch.arange(len(self), device=self.device))
         right = int((logits.argmax(1) == self.labels).sum())
         return right / len(self), float(nn.functional.cross_entropy(logits, self.labels))
+
+    def predictions(
+        self, model: nn.Module, workers: int = 1, most: int | None = None
+    ) -> tuple[NDArray[np.float32], Ints]:
+        """Return the logits and labels of all samples, or of `most` that are evenly spaced."""
+        count = min(len(self), most or len(self))
+        indices = torch.arange(count, device=self.device) * len(self) // count
+        logits = self._logits_by(workers, model, indices)
+        return logits.cpu().numpy(), self.labels[indices].cpu().numpy()
+
+    def _logits_by(self, workers: int, model: nn.Module, indices: Tensor) -> Tensor:
+        if workers == 1 or self.device.type != "cpu":
+            return self.logits(model, indices)
+        # Threads take the same batches as one would, so the result has the same bits.
+        batches = indices.split(self._scoring_batch)
+        with ThreadPoolExecutor(workers) as pool:
+            return torch.cat(list(pool.map(partial(self.logits, model.eval()), batches)))
 
 
 def _upload(shard: Shard, device: torch.device) -> Tensor | None:

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from noisy_learning.arrays import Arrays, under_prefix, with_prefix
 from noisy_learning.linear import lbfgs, noise, ridge
 from noisy_learning.linear.features import Floats, spline_knots, symmetric
+from noisy_learning.linear.unseen_logits import removal_request
 
 STAGES = ("moments", "gram", "penalty", "calibration", "noise", "gradient")
 EXCHANGES = 20
@@ -154,6 +155,19 @@ def head(state: Arrays) -> tuple[Floats, Floats]:
 def judge(state: Arrays) -> Arrays:
     """The arrays that `audit` takes. They are complete once the Gram exchange is over."""
     return under_prefix("judge", state)
+
+
+def removal(state: Arrays) -> Arrays:
+    """The request that `unseen_logits` takes. It is empty until logistic regression has begun."""
+    if "search.curvature" not in state:
+        return {}
+    penalty = logistic_penalty(state) * _sigmoid_factor(state)
+    return removal_request(judge(state), state["search.point"], state["search.curvature"], penalty)
+
+
+def noise_counts(known: Arrays) -> Floats:
+    """All clients' samples as classes x labels, by the noise model in the arrays of `judge`."""
+    return np.asarray(known["pooled_mix"].T * known["label_counts"])
 
 
 def logistic_penalty(state: Arrays) -> float:

@@ -9,15 +9,16 @@ from natsort import natsorted
 from pydantic import ValidationError
 
 from fed_protocol import messages as m
+from fed_protocol.run_format import Calibration
 from fed_protocol.settings import Settings
 from fed_protocol.transport.exchange import exchange
 from fed_protocol.transport.stream.grid import StreamGrid
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
-from noisy_learning.arrays import Arrays
 from server_app.clients.handshake import ClientManager, disagreement, send_frozen, with_job
 from server_app.clients.site import Site
 from server_app.runner.preflight import Plan
+from strategies.engine.base import FinalModel
 from strategies.engine.loop import Availability
 from strategies.engine.round import Checkpoint
 
@@ -68,10 +69,14 @@ class DeployedClients(ClientManager):
         sizes = {name: self._sizes[name] for name in natsorted(self._sizes)}
         return Availability(here, sizes, self._missing({client.name for client in here}))
 
-    def finish(self, plan: Plan, last: Checkpoint, weights: Arrays, audit: Arrays) -> None:
+    def finish(
+        self, plan: Plan, last: Checkpoint, model: FinalModel, calibration: Calibration
+    ) -> None:
         job, available = plan.job, self.available(plan, last)
         missing = dict(available.missing)
-        content = with_job(job, last.round, arrays=m.to_record(weights), audit=m.to_record(audit))
+        records = {m.ARRAYS: m.to_record(model.weights), m.AUDIT: m.to_record(model.audit)}
+        content = with_job(job, last.round, **records)
+        content.config_records[m.CONFIG][m.CALIBRATION] = calibration.model_dump_json()
         nodes = {client.node_id: client.name for client in available.clients}
         requests = [Message(content, node, m.FINISH) for node in nodes]
         for request, reply in exchange(self._grid, requests, job.settings.timeout):

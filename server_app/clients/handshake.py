@@ -12,12 +12,12 @@ from natsort import natsorted
 
 from fed_protocol import messages as m
 from fed_protocol.job import Job
-from fed_protocol.run_format import CLIENT_STATES
+from fed_protocol.run_format import CLIENT_STATES, Calibration
 from fed_protocol.transport.exchange import exchange
 from fedsift_base.errors import InputError, RunError, raise_all
 from noisy_data.schema.agreement import differences
-from noisy_learning.arrays import Arrays
 from server_app.runner.preflight import Plan
+from strategies.engine.base import FinalModel
 from strategies.engine.loop import Availability
 from strategies.engine.round import Checkpoint, client_failure
 
@@ -32,8 +32,10 @@ class ClientManager(ABC):
         """Say who is there after the round `last`, in which the `lost` dropped out."""
 
     @abstractmethod
-    def finish(self, plan: Plan, last: Checkpoint, weights: Arrays, audit: Arrays) -> None:
-        """End the run, whose final model is `weights`."""
+    def finish(
+        self, plan: Plan, last: Checkpoint, model: FinalModel, calibration: Calibration
+    ) -> None:
+        """End the run."""
 
 
 class SceneClients(ClientManager):
@@ -49,7 +51,9 @@ class SceneClients(ClientManager):
             self._met = Availability(clients, {client.name: client.size for client in clients})
         return self._met
 
-    def finish(self, plan: Plan, last: Checkpoint, weights: Arrays, audit: Arrays) -> None:
+    def finish(
+        self, plan: Plan, last: Checkpoint, model: FinalModel, calibration: Calibration
+    ) -> None:
         """The server's run folder is the clients' too."""
 
 

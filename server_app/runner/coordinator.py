@@ -7,17 +7,15 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from fed_protocol.messages import encoded_bytes
-from fed_protocol.results import write_results
 from fed_protocol.run_format import RoundMetrics, Summary
 from fedsift_base.errors import InputError, ResumableError, RunError
 from fedsift_base.events import ClientAbsent, Fallback, RoundFinished, emit, log
-from fedsift_base.files import write_errors
 from noisy_learning.arrays import Arrays, distance
-from noisy_learning.linear.record import labels_of
 from noisy_learning.methods.helpers.reports import FALLBACK
 from noisy_learning.training.devices import torch_threads
 from server_app.clients.handshake import ClientManager, SceneClients
-from server_app.runner.advice import warn_of_poor_training
+from server_app.runner.advice import describe_scores, warn_of_poor_training
+from server_app.runner.finishing import finish
 from server_app.runner.launch import Launch
 from server_app.runner.local_grid import open_local_grid, worker_count
 from server_app.runner.preflight import Plan
@@ -52,6 +50,7 @@ def run_on_grid(launch: Launch, grid: Grid, manager: ClientManager | None = None
             folder.reopen(launch.config, checkpoint.round)
             log.info("Resuming after round %d.", checkpoint.round)
         show = stack.enter_context(open_tensorboard(plan, folder.path, checkpoint.round))
+        silent: set[str] = set()  # they would only be waited for again
         while checkpoint.round < job.settings.rounds:
             try:
                 if plan.federation.scene is None and available.sizes != sizes:
@@ -61,24 +60,18 @@ def run_on_grid(launch: Launch, grid: Grid, manager: ClientManager | None = None
             except RunError as error:
                 kept = f"{checkpoint.round} round(s) are kept: `fedsift resume {folder.path}`."
                 raise ResumableError(f"{error}\n{kept}") from error
-            checkpoint = after
+            checkpoint, silent = after, {*lost, *line.unscored}
             show(line)
             facts = line.model_dump(include={"round", "accuracy", "seconds"})
             emit(RoundFinished(rounds=job.settings.rounds, clients=len(line.clients), **facts))
             if checkpoint.round < job.settings.rounds:
                 before, available = available, manager.available(plan, checkpoint, lost)
                 _report_changes(before, available, lost)
-        final = plan.strategy.update.result(checkpoint.weights, checkpoint.carried)
-        plan.network.load(final)
-        audit = plan.strategy.audit_arrays(checkpoint.carried)
-        own = dict(audit)
-        for shard in plan.federation.scene.clients if plan.federation.scene else ():
-            own |= labels_of(audit, shard.manifest.name, shard, job.task)
-        with write_errors(folder.path, RunError):
-            write_results(folder.path, job, plan.network.named_weights(), own)
-        summary = folder.finish(checkpoint.round, scorer.evaluated_on)
-        manager.finish(plan, checkpoint, final, audit)
-    warn_of_poor_training(plan, summary.accuracy, list(available.sizes.values()), a_round)
+        left = [c for c in available.clients if c.name not in silent]
+        summary = finish(launch, grid, manager, scorer, checkpoint, left)
+    warn_of_poor_training(plan, summary, list(available.sizes.values()), a_round)
+    if line_of_scores := describe_scores(summary):
+        log.info("%s", line_of_scores)
     log.info("Finished with accuracy %.2f%%. The run is in %s", 100 * summary.accuracy, folder.path)
     return summary
 
@@ -90,7 +83,7 @@ def _embed_scene(plan: Plan) -> None:
     for number, shard in enumerate(plan.scene.clients, 1):
         log.info("Embedding %s (%d of %d).", shard.manifest.name, number, len(plan.scene.clients))
         plan.embedded(shard)
-        if plan.federation.test is None and (holdout := shard.holdout()):
+        if holdout := shard.holdout():
             plan.embedded(holdout)
 
 
@@ -162,8 +155,7 @@ def _round(
     if not all(np.isfinite(array).all() for array in after.weights.values()):
         raise RunError(f"The model overflowed in round {after.round}. Lower --lr.")
     away = {**available.missing, **{name: played.absent[name] for name in played.lost}}
-    weights = plan.strategy.update.result(after.weights, after.carried)
-    score = scorer.score(weights, before, available.clients, away)
+    score = scorer.score(after, before, available.clients, away)
     names = [client.name for client in played.present]
     arrays = {name: played.summaries.get(name, {}) for name in names}
     arrays["server"] = after.memory | {name: np.array(n) for name, n in played.reports.items()}

@@ -22,17 +22,20 @@ class Launch:
     is_new: bool
 
 
-def new_launch(settings: Settings, on: str, gather: Gather | None = None) -> Launch:
+def new_launch(
+    settings: Settings, on: str, gather: Gather | None = None, like: RunConfig | None = None
+) -> Launch:
+    """`like` is an earlier run, whose backbone and horizon this one takes."""
     out = settings.run_folder()
     if file := settings.weights_file():  # a simulation runs in another folder
         settings = settings.changed({"init-weights": file.expanduser().resolve()})
     if backbone := settings.backbone_folder():
         settings = settings.changed({"backbone": backbone})
-    plan = make_plan(settings.changed({"out": out}), gather=gather)
+    plan = make_plan(settings.changed({"out": out}), gather=gather, stored=like)
     folder = RunFolder(out, plan.network.layout())
     first = first_checkpoint(plan.strategy, plan.network.weights())
     folder.check_new(first, None if gather else plan.scene.folder, force=settings.force)
-    config = RunConfig.of(plan.job, on, plan.federation.checksum)
+    config = RunConfig.of(plan.job, on, plan.federation.checksum, plan.federation.shards)
     return Launch(plan, folder, config, first, is_new=True)
 
 

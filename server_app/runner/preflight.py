@@ -47,6 +47,11 @@ class Federation:
     scene: Scene | ShardFolder | None = None
     samples: int | None = None  # at the clients that are there
 
+    @property
+    def shards(self) -> list[Shard]:
+        """The clients' shards that are at hand: none in a deployment."""
+        return self.scene.clients if self.scene else []
+
 
 Gather = Callable[[], Federation]
 
@@ -120,7 +125,7 @@ def make_plan(
     method = job.method()
     strategy = kind(job, method, options)
     raise_all(_refusals(strategy, method, federation.clients))
-    frozen = stored.frozen if stored else ""
+    frozen = stored.frozen if stored and run_id else ""
     job = job.model_copy(update={"splines": strategy.spline_columns()})
     blueprint = replace(job.blueprint(), holds_frozen=bool(not run_id or frozen))
     network = blueprint.network(method, settings.seed, device, initial=not run_id)

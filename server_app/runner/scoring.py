@@ -4,19 +4,20 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 from flwr.serverapp import Grid
 
 from fed_protocol import messages as m
 from fed_protocol.operations import Evaluate, Model
+from fed_protocol.run_format import HOLDOUT, TEST, TRAINING
 from fedsift_base.errors import RunError
 from fedsift_base.events import log
+from noisy_data.storage.shard import Shard
 from noisy_learning.arrays import Arrays
 from noisy_learning.data.samples import Samples
 from server_app.runner.local_grid import worker_count
 from server_app.runner.preflight import Plan
 from strategies.engine.round import Checkpoint, Round
-
-TEST, HOLDOUT, TRAINING = "test", "client-holdout", "training-data"
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Score:
 
 class Scorer:
     def __init__(self, plan: Plan, grid: Grid, clients: Sequence[m.Client]) -> None:
-        job, test = plan.job, plan.federation.test
+        test = plan.federation.test
         has_holdout = plan.federation.scene is None or any(c.facts.holdout for c in clients)
         self.evaluated_on = TEST if test else HOLDOUT if has_holdout else TRAINING
         if self.evaluated_on == TRAINING:
@@ -40,32 +41,44 @@ class Scorer:
         self._plan = plan
         self._grid = grid
         # On one machine, the workers' cores are idle while the server scores.
-        self._workers = worker_count(plan) if plan.federation.scene else 1
-        task, device = job.model_task, plan.network.device
-        self._test: Samples | None = None
-        if test:
-            self._test = Samples(plan.embedded(test), task, job.augmentation(), device)
+        self.workers = worker_count(plan) if plan.federation.scene else 1
+        self.test = self.samples_of(test) if test else None
+
+    def samples_of(self, shard: Shard) -> Samples:
+        plan, job = self._plan, self._plan.job
+        return Samples(
+            plan.embedded(shard), job.model_task, job.augmentation(), plan.network.device
+        )
 
     def score(
         self,
-        weights: Arrays,
+        after: Checkpoint,
         before: Checkpoint,
         clients: Sequence[m.Client],
         away: Mapping[str, str],
     ) -> Score:
         """`away` says why some clients cannot be asked."""
-        if self._test is not None:
-            self._plan.network.load(weights)
-            accuracy, loss = self._test.score(self._plan.network.module, self._workers)
+        strategy = self._plan.strategy
+        shared = strategy.update.result(after.weights, after.carried)
+        own = {name: each.weights for name, each in strategy.own_models(after.carried).items()}
+        if self.test is not None:
+            scores = [self._tested(self.test, each) for each in own.values() or [shared]]
+            accuracy, loss = map(float, np.mean(scores, axis=0))
             return Score(accuracy, loss if math.isfinite(loss) else None)
-        holders = [client for client in clients if self._scored(client)]
+        holders = [client for client in clients if self.scored(client)]
         unscored = dict(away)
         asking = Round(self._plan.job, None, self._grid, before, holders, unscored, {})
-        if not (mean := asking.mean(Evaluate(), Model(weights), self._scored)):
+        requests = {c: Model(own[c.name]) for c in asking.present} if own else Model(shared)
+        if not (mean := asking.mean(Evaluate(), requests, self.scored)):
             reasons = "; ".join(f"{name} {why}" for name, why in unscored.items())
             raise RunError(f"No client scored round {asking.progress.round}: {reasons}.")
         finite = mean.loss if math.isfinite(mean.loss) else None
         return Score(mean.accuracy, finite, asking.bytes, unscored)
 
-    def _scored(self, client: m.Client) -> int:
+    def scored(self, client: m.Client) -> int:
+        """How many of its samples count in the run's score, if there is no test shard."""
         return client.size if self.evaluated_on == TRAINING else client.facts.holdout
+
+    def _tested(self, test: Samples, weights: Arrays) -> tuple[float, float]:
+        self._plan.network.load(weights)
+        return test.score(self._plan.network.module, self.workers)

@@ -101,8 +101,10 @@ class RunFolder:
                 file.truncate(end)
                 raise
 
-    def finish(self, rounds: int, evaluated_on: str) -> Summary:
+    def finish(self, rounds: int, evaluated_on: str, scores: Mapping[str, object]) -> Summary:
+        """`scores` are the summary's fields that the rounds' lines do not give."""
         summary = run_format.summarise(run_format.read_metrics(self.path, rounds), evaluated_on)
+        summary = summary.model_copy(update={**scores, "accuracy": summary.accuracy})
         with files.write_errors(self.path, RunError):
             summary.write(self.path)
         return summary

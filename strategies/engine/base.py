@@ -1,6 +1,7 @@
 """What our strategies add to Flower's: client operations, and state to checkpoint."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -21,6 +22,15 @@ class Traffic(NamedTuple):
     steps: int  # updates of the global model
     trips: int  # to a client and back, one after the other
     bytes: int  # of models, gradients and optimiser state, up and down
+
+
+@dataclass(frozen=True)
+class FinalModel:
+    """A model as it is scored and saved."""
+
+    weights: Arrays
+    audit: Arrays = field(default_factory=dict)  # what a leave-one-out audit needs
+    removal: Arrays = field(default_factory=dict)  # what takes a sample out of a linear head
 
 
 class RoundStrategy(Strategy):
@@ -49,7 +59,7 @@ class RoundStrategy(Strategy):
     operations: tuple[Operation, ...] = (Train(),)
     description: ClassVar[str] = ""
     stepwise: ClassVar[bool] = False
-    uses_optimizer: ClassVar[bool] = True
+    uses_optimizer: bool = True
 
     round: Round
     tensor_sizes: list[int]  # of the trained tensors that make up the flat parameters
@@ -86,8 +96,12 @@ class RoundStrategy(Strategy):
         """The features that a linear model may bend."""
         return ()
 
-    def audit_arrays(self, carried: Arrays) -> Arrays:
-        """What a finished run keeps for a leave-one-out audit."""
+    def final_model(self, weights: Arrays, carried: Arrays) -> FinalModel:
+        """What the run leaves, if it ends with these."""
+        return FinalModel(self.update.result(weights, carried))
+
+    def own_models(self, carried: Arrays) -> dict[str, FinalModel]:
+        """Each client's, by name, if they do not share one. They are scored in its place."""
         return {}
 
     def refusal(self, clients: int) -> str | None:

@@ -14,7 +14,7 @@ from noisy_learning.arrays import PARAMETERS, Arrays, under_prefix, with_prefix
 from noisy_learning.linear import server
 from noisy_learning.linear.record import FITTED
 from noisy_learning.training.devices import blas_threads
-from strategies.engine.base import RoundStrategy, Traffic
+from strategies.engine.base import FinalModel, RoundStrategy, Traffic
 from strategies.engine.round import Round
 from strategies.lbfgs.operations import SUMS, Gram, SmallShard, Sums
 
@@ -34,6 +34,11 @@ UNUSED = (
 )
 FIT, POSITION = "fit", "position"  # prefixes in `carried`
 BY_STAGE = {operation.stage: operation for operation in SUMS}
+
+
+def trains(settings: Settings) -> bool:
+    """Whether the model and the method are ones that it takes."""
+    return settings.model == "linear" and settings.method in STEPS
 
 
 class LBFGS(RoundStrategy):
@@ -59,7 +64,7 @@ class LBFGS(RoundStrategy):
 
     def refusal(self, clients: int) -> str | None:
         settings, width = self.settings, self.job.blueprint().features
-        if settings.model != "linear" or settings.method not in STEPS:
+        if not trains(settings):
             return (
                 "lbfgs trains --model linear with --method sift or ce. For "
                 f"{settings.model} with {settings.method}, pass --strategy weighted-fedavg."
@@ -107,10 +112,11 @@ class LBFGS(RoundStrategy):
         weight, bias = server.head(state)
         return weights | {PARAMETERS: np.concatenate([weight.ravel(), bias])}
 
-    def audit_arrays(self, carried: Arrays) -> Arrays:
+    def final_model(self, weights: Arrays, carried: Arrays) -> FinalModel:
         state, positions = under_prefix(FIT, carried), under_prefix(POSITION, carried)
         fitted = {name: place[1] for name, place in positions.items() if state["fitted"][place[0]]}
-        return server.judge(state) | with_prefix(FITTED, fitted)
+        audit = server.judge(state) | with_prefix(FITTED, fitted)
+        return FinalModel(weights, audit, server.removal(state))
 
     def _state(self) -> Arrays:
         """The state so far, with a place for every client. Some may have joined since."""

@@ -13,4 +13,5 @@ STRATEGIES = {
     "fedmedian": "strategies.flower.fedmedian:FedMedian",
     "fedtrimmedavg": "strategies.flower.fedtrimmedavg:FedTrimmedAvg",
     "krum": "strategies.flower.krum:Krum",
+    "local": "strategies.local:Local",
 }

@@ -38,7 +38,10 @@ def resume(run: str | Path, *, on: str | Path | None = None, **changes: Any) -> 
 
     `changes` may raise `rounds`, or say where to compute: `scene`, `device`, `workers` and so on.
     """
-    before = RunConfig.read(Path(run)).on
+    config = RunConfig.read(Path(run))
+    if config.own_model_of is not None:
+        raise InputError(f"{run} holds one client's model. Resume the run two folders above it.")
+    before = config.on
     if before == AT_A_CLIENT:
         raise InputError(f"{run} is a client's copy. Only the coordinator can resume the run.")
     if coordinator := _coordinator(on or before):

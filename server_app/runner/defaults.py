@@ -3,6 +3,7 @@
 from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError
 from noisy_data.schema.task import Task
+from strategies.lbfgs.lbfgs import LBFGS
 
 # They say where and how a run is computed, or draw it again, and leave a table's defaults alone.
 NOT_TRAINING = {
@@ -20,7 +21,9 @@ def with_data_defaults(settings: Settings, task: Task) -> Settings:
         given["backbone"] = "auto"
     if settings.backbone_size and not given.get("backbone"):
         raise InputError("--backbone-size needs a --backbone, such as auto.")
-    is_plain_table = bool(task.columns) and given.keys() <= NOT_TRAINING
+    is_local = settings.strategy == "local"  # the baseline of the run that names no strategy
+    named = given.keys() - NOT_TRAINING - ({"strategy"} if is_local else set())
+    is_plain_table = bool(task.columns) and not named
     is_named = settings.model == "linear" or settings.strategy == "lbfgs"
     if not (given.get("backbone") or is_named or is_plain_table):
         return settings
@@ -29,4 +32,6 @@ def with_data_defaults(settings: Settings, task: Task) -> Settings:
     given.setdefault("method", "sift")
     if given["model"] == "linear" and given["method"] in ("sift", "ce"):
         given.setdefault("strategy", "lbfgs")
+        if is_local:
+            given = {**LBFGS.defaults(), **given}
     return Settings.parse(given)

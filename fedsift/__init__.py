@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fedsift.deployment.provisioning import provision_init as provision_init
     from fedsift.deployment.provisioning import provision_revoke as provision_revoke
     from fedsift.deployment.serving import serve as serve
+    from fedsift.evaluation.verbs import evaluate as evaluate
     from fedsift.inference.verbs import audit as audit
     from fedsift.inference.verbs import load_model as load_model
     from fedsift.inference.verbs import predict as predict
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `fedsift --help` does not wait for torch.
 _HOMES = {
+    "fedsift.evaluation.verbs": ("evaluate",),
     "fedsift.api.demo": ("demo",),
     "fedsift.deployment.provisioning": ("provision_add", "provision_init", "provision_revoke"),
     "fedsift.deployment.serving": ("serve",),

@@ -28,6 +28,7 @@ for command in (
     showing.inspect,
     training.run,
     training.resume,
+    using.evaluate,
     using.audit,
     using.predict,
     training.sweep,

@@ -67,8 +67,11 @@ class _Display(logging.Handler):
 
 
 @contextmanager
-def showing_progress(*, verbose: bool = False, brief: bool = False) -> Iterator[None]:
-    console = Console(soft_wrap=True)
+def showing_progress(
+    *, verbose: bool = False, brief: bool = False, stderr: bool = False
+) -> Iterator[None]:
+    """`stderr` keeps the standard output free for a program to read."""
+    console = Console(soft_wrap=True, stderr=stderr)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
     is_hidden = not console.is_terminal
     with Progress(*columns, console=console, transient=True, disable=is_hidden) as bar:

@@ -1,0 +1,1 @@
+"""Is a run's model good for one client, and did joining help?"""

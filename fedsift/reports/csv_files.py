@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from fedsift.reports.loading import Run
 from fedsift.reports.paper import Comparison
 from fedsift.reports.pooling import TIEBREAKERS, Pool, Section
 from fedsift.reports.robustness import drop_ratios, noise_curves
@@ -11,15 +12,19 @@ Record = dict[str, object]
 
 NAMES = ("dataset", "partition", "noise", "strategy", "method", "rounds")
 MEASURES = ("accuracy_last10", "accuracy_best", "accuracy")
+SCORES = ("balanced_accuracy", "auroc", "majority_accuracy", "calibration_error")
 DIGITS = 6
 
 
 def csv_files(sections: Sequence[Section], paper: Mapping[Pool, Comparison]) -> dict[str, bytes]:
     finished = [section for section in sections if section.is_finished]
+    runs = [run for section in finished for pool in section.pools for run in pool.runs]
     sheets = {
         "results.csv": [record for section in finished for record in _results(section, paper)],
         "sensitivity.csv": [record for section in finished for record in _sensitivity(section)],
         "runs.csv": [record for section in sections for record in _runs(section)],
+        "classes.csv": [record for run in runs for record in _classes(run)],
+        "clients.csv": [record for run in runs for record in _clients(run)],
     }
     return {name: _csv(records) for name, records in sheets.items() if records}
 
@@ -30,6 +35,8 @@ def _results(section: Section, paper: Mapping[Pool, Comparison]) -> Iterator[Rec
         record = _names(pool) | {"seeds": len(pool.runs)}
         for measure in MEASURES:
             record[measure], record[f"{measure}_deviation"] = pool.estimate(measure)
+        for measure in SCORES:
+            record[measure], record[f"{measure}_deviation"] = pool.known(measure) or (None, None)
         record["drop_ratio"] = drops.get(pool)
         found = paper.get(pool)
         yield record | {
@@ -61,9 +68,23 @@ def _runs(section: Section) -> Iterator[Record]:
                 "seed": run.seed,
                 "finished": "yes" if run.is_finished else "no",
                 **totals,
+                **run.summary.model_dump(include=set(SCORES)),
                 "samples_trained": run.summary.samples,
                 **_settings(pool),
             }
+
+
+def _classes(run: Run) -> Iterator[Record]:
+    """The whole run's have no client."""
+    for client, scores in [("", run.summary), *run.summary.per_client.items()]:
+        for name, each in scores.per_class.items():
+            yield {"run": run.name, "client": client, "class": name, **dict(each)}
+
+
+def _clients(run: Run) -> Iterator[Record]:
+    for name, each in run.summary.per_client.items():
+        place = {"run": run.name, "client": name, "evaluated_on": each.evaluated_on}
+        yield place | {"samples": each.size} | each.model_dump(include={"accuracy", *SCORES})
 
 
 def _names(pool: Pool) -> Record:

@@ -62,6 +62,7 @@ class Run:
     lines: list[RoundMetrics]
     evaluated_on: str  # empty until it is finished
     scene: SceneFacts | None = None
+    stored: Summary | None = None  # it has the final model's scores
 
     @classmethod
     def read(cls, folder: Path, name: str) -> Self:
@@ -77,7 +78,7 @@ class Run:
             raise InputError(f"{folder / METRICS} lacks rounds. Restore it from a copy.")
         # A run that is being extended still has its earlier summary.
         if summary and summary.rounds == len(lines) == config.settings["rounds"]:
-            return cls(name, config, lines, summary.evaluated_on)
+            return cls(name, config, lines, summary.evaluated_on, stored=summary)
         return cls(name, config, lines, "")
 
     @property
@@ -94,7 +95,7 @@ class Run:
 
     @cached_property
     def summary(self) -> Summary:
-        return run_format.summarise(self.lines, self.evaluated_on)
+        return self.stored or run_format.summarise(self.lines, self.evaluated_on)
 
 
 def _read_lines(path: Path) -> list[RoundMetrics]:

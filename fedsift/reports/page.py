@@ -12,6 +12,7 @@ import jinja2
 
 from fedsift.reports import figures as charts
 from fedsift.reports.csv_files import csv_files
+from fedsift.reports.final_scores import run_listings, score_tables
 from fedsift.reports.loading import Results, SceneFacts, load_results
 from fedsift.reports.paper import Comparison, compare
 from fedsift.reports.plotting import FORMATS, Chart, plot_style, render
@@ -142,6 +143,7 @@ class Report:
             sheets=[name for name in self.files if name.endswith(".csv")],
             parts=self._parts,
             finished=sum(run.is_finished for run in runs),
+            listings=run_listings(runs),
             missing=self._found.missing,
             sceneless=sum(not r.scene and bool(r.config.settings.get("scene")) for r in runs),
             scene_pictures=self._scene_pictures,
@@ -161,6 +163,8 @@ class Report:
             shown.append(charts.by_noise(section))
             for table in tables_of(section, paper):
                 tables[self._add(f"{prefix}table", "tex", latex_of(table).encode())] = table
+            for table in score_tables(section):
+                tables[self._add(f"{prefix}scores", "tex", latex_of(table).encode())] = table
         return Part(section, tables, self._pictures(prefix, chain(*shown)))
 
     def _pictures(self, prefix: str, shown: Iterable[Chart]) -> list[Picture]:

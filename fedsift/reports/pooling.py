@@ -164,6 +164,11 @@ class Pool:
         values = [getattr(run.summary, measure) for run in self.runs]
         return Estimate(fmean(values), stdev(values) if len(values) > 1 else None)
 
+    def known(self, measure: str) -> Estimate | None:
+        """None if a run lacks the score, as one from an earlier release does."""
+        is_known = all(getattr(run.summary, measure) is not None for run in self.runs)
+        return self.estimate(measure) if is_known else None
+
 
 @dataclass(frozen=True)
 class Section:

@@ -7,6 +7,7 @@ from itertools import product
 import pytest
 
 import fedsift
+from fed_protocol.run_format import Summary
 from fedsift.reports.tables import escape, latex_of, tables_of
 from tests.conftest import ROOT
 from tests.reports.writers import facts, made_run, rows_of, section_of, write_run, write_sweep
@@ -135,3 +136,24 @@ def test_latex_takes_any_text_literally():
     assert escape("#_%&$ {a} \\b ~^ -- 猫") == (
         r"\#\_\%\&\$ \{a\} \textbackslash{}b \textasciitilde{}\textasciicircum{} -{}- (U+732B)"
     )
+
+
+def test_the_final_scores_are_listed_by_run_class_and_client(train, no_figures, tmp_path):
+    runs = [train(seed=seed, out=tmp_path / "runs" / str(seed)) for seed in (1, 2)]
+    write_run(tmp_path / "runs" / "old", made_run(scene=facts("digits")))
+    first, second = map(Summary.read, runs)
+
+    page = Page(fedsift.report(tmp_path / "runs", out=tmp_path / "r.html"))
+
+    results, classes, clients = (
+        rows_of((tmp_path / f"r-files/{name}.csv").read_bytes())
+        for name in ("results", "classes", "clients")
+    )
+    mean = (first.auroc + second.auroc) / 2
+    assert sorted(row["auroc"] for row in results) == ["", str(round(mean, 6))]
+    assert f"{100 * mean:.2f} ±" in page.text
+    assert float(classes[3]["recall"]) == pytest.approx(first.per_class["3"].recall, abs=1e-6)
+    assert float(clients[5]["auroc"]) == pytest.approx(
+        second.per_client["client-1"].auroc, abs=1e-6
+    )
+    assert f"{100 * second.per_client['client-1'].auroc:.2f}" in page.text

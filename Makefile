@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-hub test-compose up down lint bench bench-linear bench-strategies bench-embedding bench-gpu
+.PHONY: install demo test test-hub test-compose up down lint bench bench-linear bench-review bench-strategies bench-embedding bench-gpu
 
 install: .venv/installed
 
@@ -44,6 +44,9 @@ bench: install
 
 bench-linear: install
 	$(BIN)/python -m benchmarks.linear_speed
+
+bench-review: install
+	$(BIN)/python -m benchmarks.review
 
 bench-strategies: install
 	$(BIN)/python -m benchmarks.strategies $(if $(MNIST),--source $(MNIST))

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fedsift.inference.verbs import load_model as load_model
     from fedsift.inference.verbs import predict as predict
     from fedsift.reports.page import report as report
+    from fedsift.reviewing.verbs import review as review
     from fedsift.sweeps.verbs import sweep as sweep
     from fedsift_base.errors import InputError as InputError
     from fedsift_base.errors import RunError as RunError
@@ -58,6 +59,7 @@ _HOMES = {
     "fedsift.api.shards": ("import_data",),
     "fedsift.sweeps.verbs": ("sweep",),
     "fedsift.inference.verbs": ("audit", "load_model", "predict"),
+    "fedsift.reviewing.verbs": ("review",),
     "fedsift_base.errors": ("InputError", "RunError"),
     "noisy_learning.methods.base": ("Method", "Moment", "Progress", "Setup", "State"),
     "fedsift_base.options": ("Options",),

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from fedsift.cli import building, deploying, showing, training, using
+from fedsift.cli import building, deploying, reviewing, showing, training, using
 from fedsift.cli.flags import ExplainedCommand
 from fedsift.cli.terminal import complain
 from fedsift_base.errors import InputError, RunError
@@ -31,6 +31,7 @@ for command in (
     using.evaluate,
     using.audit,
     using.predict,
+    reviewing.review,
     training.sweep,
     showing.report,
     deploying.serve,

@@ -68,10 +68,12 @@ class RunConfig(Manifest):
             method_builds_model=job.method().overrides("build"),
         )
 
-    def for_own_model(self, client: str) -> Self:
-        """The config of the model that `client` trained alone."""
+    def for_own_model(self, client: str, strategy: str) -> Self:
+        """The config of the model that `client` trained alone, as `strategy` does."""
         own = {name: checksum for name, checksum in self.trained_on.items() if name == client}
-        return self.model_copy(update={"trained_on": own, "own_model_of": client})
+        settings = self.settings | {"strategy": strategy}
+        changes = {"trained_on": own, "own_model_of": client, "settings": settings}
+        return self.model_copy(update=changes)
 
 
 def own_model_folder(run: Path, client: str) -> Path:

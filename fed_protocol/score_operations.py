@@ -1,5 +1,6 @@
 """The operations that calibrate and score a run's final model. Their replies are only summed."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,8 @@ from noisy_learning.linear.features import Floats, one_hot
 from noisy_learning.linear.unseen_logits import unseen_logits
 from noisy_learning.metrics import calibration, counts, histograms
 from noisy_learning.training.devices import blas_threads
+
+BLOCK_CELLS = 2**20  # samples x classes at a time, so that many classes take little memory
 
 
 @dataclass
@@ -78,7 +81,10 @@ class Temperature(Operation):
     def run(self, client: LocalClient, request: Request) -> Totals:
         with blas_threads(client.job.settings.threads):
             logits, labels = _unseen(client, request)
-            return Totals({"sums": self.sums(logits / request.temperature, labels, request)})
+            blocks = np.array_split(np.arange(len(labels)), math.ceil(logits.size / BLOCK_CELLS))
+            scaled = logits / request.temperature
+            sums = sum(self.sums(scaled[rows], labels[rows], request) for rows in blocks)
+        return Totals({"sums": np.asarray(sums)})
 
     def sums(self, logits: Floats, labels: Ints, request: Request) -> Floats:
         return calibration.losses(logits, labels, request.noise["mistakes"])
@@ -107,12 +113,13 @@ class Thresholds(Temperature):
 def _unseen(client: LocalClient, request: Temperature.Request) -> tuple[Floats, Ints]:
     if not request.head:
         return client.predictions(request.arrays)
-    labels, state = client.samples.labels.cpu().numpy(), client.load_state()
+    samples, state = client.samples, client.load_state()
+    labels = samples.labels.cpu().numpy()
     if "targets" in state:
         targets = state["targets"].cpu().numpy()
     else:
         targets = one_hot(labels, len(client.job.task.classes))
-    return unseen_logits(client.samples.features, targets, request.head), labels
+    return unseen_logits(samples.features, targets, request.head, samples.groups), labels
 
 
 CLOSING = (Temperature(), Thresholds(), ScoreCounts())

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic import BaseModel
 from scipy.sparse import csr_array
 
 from fedsift.evaluation.result import Intervals
@@ -43,7 +44,9 @@ class Bootstrap:
         self._units = np.arange(samples) if groups is None else np.unique_inverse(groups)[1]
         self.units = int(self._units.max()) + 1
         count = int(np.clip(min(WORK / classes, MOST_WEIGHTS) / samples, *RESAMPLES))
-        self._weights = np.random.default_rng(0).standard_exponential((self.units, count))
+        rng = np.random.default_rng(0)
+        self._weights = rng.standard_exponential((self.units, count))
+        self._half_unit = rng.standard_gamma(0.5, count) * samples / self.units
 
     def scores(self, predictions: Predictions) -> Resampled:
         probabilities, labels = predictions.probabilities, predictions.labels
@@ -55,14 +58,14 @@ class Bootstrap:
         gaps = self._sums(confidence_bins(confidences), CONFIDENCE_BINS, excess)
         aurocs = [self._auroc(probabilities[:, own], labels == own) for own in range(classes)]
         by_class = {
-            "recall": _ratio(hits, support),
-            "specificity": 1 - _ratio(called - hits, size - support),
-            "precision": _ratio(hits, called),
+            "recall": self._share(hits, support),
+            "specificity": 1 - self._share(called - hits, size - support),
+            "precision": self._share(hits, called),
             "auroc": np.array(aurocs),
         }
         overall = {
-            "accuracy": hits.sum(0) / size,
-            "balanced_accuracy": _mean_of_known(by_class["recall"]),
+            "accuracy": self._share(hits.sum(0), size),
+            "balanced_accuracy": _mean_of_known(_ratio(hits, support)),
             "auroc": _mean_of_known(by_class["auroc"]),
             "majority_accuracy": support[np.bincount(labels).argmax()] / size,
             "calibration_error": abs(gaps).sum(0) / size,
@@ -73,6 +76,21 @@ class Bootstrap:
         known = {name: each for name, each in resampled.items() if np.isfinite(each).all()}
         ends = {name: np.quantile(each, TAILS).round(12).tolist() for name, each in known.items()}
         return {} if self.units < FEWEST_UNITS else {n: (e[0], e[1]) for n, e in ends.items()}
+
+    def around(self, scores: BaseModel, resampled: Mapping[str, Doubles]) -> Intervals:
+        """Intervals that hold the `scores`, but for any that would claim certainty."""
+        ends = self.intervals(resampled).items()
+        wide = (
+            (name, low, getattr(scores, name), high) for name, (low, high) in ends if low < high
+        )
+        return {name: (min(low, score), max(score, high)) for name, low, score, high in wide}
+
+    def _share(self, part: Doubles, whole: Doubles) -> Doubles:
+        """A share of 0 or 1 gets half a unit of the opposite, as under Jeffreys' prior."""
+        is_none = (part == 0).all(-1, keepdims=True)
+        is_all = np.isclose(part, whole, 1e-10, 0).all(-1, keepdims=True)
+        extra = self._half_unit * (whole > 0)
+        return _ratio(part + is_none * extra, whole + (is_none | is_all) * extra)
 
     def _sums(self, bins: Ints, count: int, values: np.ndarray | None = None) -> Doubles:
         """The weighted sum of the `values` in each bin: bins x resamples."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fed_protocol.run_format import HOLDOUT, TEST, Calibration
+from fed_protocol.run_format import HOLDOUT, LEAVE_ONE_OUT, TEST, Calibration
 from fedsift.evaluation.overlap import Overlap
 from fedsift.evaluation.result import Caution, Evaluation, Interval
 from noisy_data.schema.names import listed
@@ -56,7 +56,10 @@ def _of_labels(found: Evaluation, calibration: Calibration) -> str:
         "These labels may be wrong. A wrong label counts against a right answer, so the model can "
         "be better than it scores, and can look too sure of itself."
     )
-    if (rate := calibration.noise_rate or 0) >= NOTABLE_NOISE:
+    rate = calibration.noise_rate or 0
+    if (
+        calibration.fitted_on == LEAVE_ONE_OUT and rate >= NOTABLE_NOISE
+    ):  # a weak network inflates it
         text += f" The run put the share of wrong labels over its clients at about {rate:.0%}."
     return f"{text} An audit lists the doubtful ones."
 

@@ -48,7 +48,7 @@ def _roc(found: Evaluation, ours: Predictions, alone: Predictions | None) -> Cha
         width = 1 if label.startswith("Class") else 2
         colour, dashes = COLOURS[index], DASHES[index % len(DASHES)]
         axes.plot(*curve, label=label, linewidth=width, color=colour, ls=dashes, clip_on=False)
-    axes.legend(loc="lower right")
+    axes.legend(loc="lower right", frameon=True, edgecolor="none")
     return Chart("roc", caption, figure)
 
 
@@ -80,7 +80,7 @@ def _calibration(found: Evaluation, ours: Predictions) -> Chart:
     axes.plot(means, hits / sizes, "o-", color=COLOURS[0], ms=4, clip_on=False)
     caption = (
         "Each dot is an equal share of the samples, with a 95% interval that takes them as "
-        "independent. A calibrated model lies on the diagonal. On so many samples even that shows "
+        "independent. A calibrated model lies on the diagonal. At this sample size even that shows "
         f"a calibration error of about {found.calibration_floor:.3f}."
     )
     return Chart("calibration", caption, figure)
@@ -91,9 +91,10 @@ def _confusion(found: Evaluation, ours: Predictions) -> Chart:
     matrix = confusion_matrix(ours.labels, ours.predicted, labels=np.arange(classes))
     shown = np.flatnonzero(matrix.sum(0) + matrix.sum(1))
     if len(shown) > MOST_IN_MATRIX:
-        mistakes = matrix.sum(0) + matrix.sum(1) - 2 * matrix.diagonal()
-        shown = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_IN_MATRIX])
-        caption += f" Only the {MOST_IN_MATRIX} classes with the most mistakes are shown."
+        mistakes = matrix - np.diag(matrix.diagonal())
+        worst = np.argsort(-mistakes, axis=None, kind="stable")[: MOST_IN_MATRIX // 2]
+        shown = np.unique(np.unravel_index(worst, matrix.shape))
+        caption += " Only the classes of the commonest mistakes are shown."
     cells = np.ix_(shown, shown)
     shares = matrix[cells] / np.maximum(matrix.sum(1)[shown, None], 1)
     is_small, every = len(shown) <= MOST_NUMBERED, _names(found)

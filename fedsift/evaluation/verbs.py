@@ -75,7 +75,7 @@ def evaluate(
     unseen = unseen_categories(scored.inputs, scored.manifest.task, config.task)
     notes = [Caution(kind="unseen-categories", message=text) for text in unseen]
     theirs, joining = None, None
-    if alone and subject.parent and config.settings["strategy"] != "local":
+    if alone and subject.parent and config.own_model_of is None:
         try:
             with trained_alone(config, model, subject.parent, device) as single:
                 rule = threshold_for(single, sensitivity, positive)
@@ -96,10 +96,10 @@ def evaluate(
         evaluated_on=subject.kind(overlap.is_whole),
         samples=len(ours.labels),
         groups=None if scored.groups is None else bootstrap.units,
-        intervals=bootstrap.intervals(resampled.overall),
+        intervals=bootstrap.around(scores, resampled.overall),
         class_intervals={
-            name: bootstrap.intervals({key: each[own] for key, each in resampled.by_class.items()})
-            for own, name in enumerate(model.classes)
+            name: bootstrap.around(each, {key: row[own] for key, row in resampled.by_class.items()})
+            for own, (name, each) in enumerate(scores.per_class.items())
         },
         calibrated_on=calibration.fitted_on,
         calibration_floor=calibration_floor(ours),

@@ -49,6 +49,11 @@ class Samples:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def groups(self) -> Ints | None:
+        """Each sample's patient or other group, if the shard has any."""
+        return self._shard.groups
+
     def batch(self, indices: Tensor, *, augment: bool = True) -> Batch:
         """Return the samples at `indices`, which are on this device."""
         if self._resident is not None:

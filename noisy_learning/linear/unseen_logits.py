@@ -7,11 +7,12 @@ curvature, as if all samples were equally uncertain.
 import numpy as np
 from scipy.special import softmax
 
+from noisy_data.schema.task import Ints
 from noisy_learning.arrays import Arrays
 from noisy_learning.linear.features import Floats, centred_blocks
-from noisy_learning.linear.ridge import LEAST_SLACK
 
 LEAST_CURVATURE = 1e-6
+LEAST_SLACK = 0.01  # of 1 - leverage, which can be negative where the Gram matrix was estimated
 
 
 def removal_request(ridge: Arrays, point: Floats, curvature: Floats, penalty: float) -> Arrays:
@@ -27,12 +28,33 @@ def removal_request(ridge: Arrays, point: Floats, curvature: Floats, penalty: fl
     }
 
 
-def unseen_logits(features: Floats, targets: Floats, request: Arrays) -> Floats:
-    """Samples x classes. `targets`, of that shape too, are what the head was trained towards."""
-    point, unseen = request["point"], np.empty(targets.shape, np.float32)
+def unseen_logits(
+    features: Floats, targets: Floats, request: Arrays, groups: Ints | None = None
+) -> Floats:
+    """Samples x classes. `targets`, of that shape too, are what the head was trained towards.
+
+    With `groups`, a sample's whole group is taken out, since its near copies would vouch for it.
+    """
+    point, intercept = request["point"], np.float32(request["samples"] ** -0.5)
+    logits = np.empty(targets.shape, np.float32)
+    whitened = np.full((len(targets), len(point)), intercept)
     for rows, block in centred_blocks(features, request):
-        logits = block @ point[:-1] + point[-1]
-        leverages = np.square(block @ request["whitening"]).sum(1) + 1 / request["samples"]
-        pull = leverages / np.maximum(1 - leverages, LEAST_SLACK) / request["curvature"]
-        unseen[rows] = logits - pull[:, None] * (targets[rows] - softmax(logits, axis=1))
-    return unseen
+        logits[rows] = block @ point[:-1] + point[-1]
+        whitened[rows, :-1] = block @ request["whitening"]
+    residuals = (targets - softmax(logits, axis=1)) / np.float32(request["curvature"])
+    shifts = _pull(np.einsum("ij,ij->i", whitened, whitened))[:, None] * residuals
+    for members in () if groups is None else _members(groups):
+        basis, singular, _ = np.linalg.svd(whitened[members], full_matrices=False)
+        shifts[members] = basis * _pull(singular**2) @ (basis.T @ residuals[members])
+    return np.asarray(logits - shifts)
+
+
+def _pull(leverages: Floats) -> Floats:
+    return np.asarray(leverages / np.maximum(1 - leverages, LEAST_SLACK))
+
+
+def _members(groups: Ints) -> list[Ints]:
+    """The rows of each group that has several."""
+    order = groups.argsort(kind="stable")
+    parts = np.split(order, np.unique(groups[order], return_index=True)[1][1:])
+    return [part for part in parts if len(part) > 1]

@@ -44,7 +44,7 @@ def counted_mistakes(counts: Floats) -> Doubles:
 def losses(logits: Floats, labels: Ints, mistakes: Floats) -> Doubles:
     """The labels' summed log loss, as temperatures x noise rates."""
     by_class = np.ascontiguousarray((logits - logits.max(1, keepdims=True)).T, np.float32)
-    astray, rows = mistakes.astype(np.float32)[:, labels], []
+    astray, rows = mistakes[:, labels].astype(np.float32), []
     for temperature in TEMPERATURES.astype(np.float32):
         odds = np.exp(np.maximum(by_class / temperature, np.float32(np.log(LEAST_PROBABILITY))))
         total = odds.sum(0)

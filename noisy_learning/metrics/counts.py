@@ -87,11 +87,14 @@ def exact_scores(
     probabilities: Doubles, labels: Ints, classes: Sequence[str], predicted: Ints | None = None
 ) -> Scores:
     """Score predictions (samples x classes) that are all at hand."""
-    from sklearn.metrics import roc_auc_score  # slow to import
+    aurocs = [_auroc(column, labels == own) for own, column in enumerate(probabilities.T)]
+    return scores_from(count(probabilities, labels, predicted), aurocs, classes)
 
-    counts = count(probabilities, labels, predicted)
-    aurocs = [
-        roc_auc_score(labels == own, probabilities[:, own]) if 0 < support < len(labels) else None
-        for own, support in enumerate(counts["support"])
-    ]
-    return scores_from(counts, aurocs, classes)
+
+def _auroc(scores: Doubles, is_own: NDArray[np.bool_]) -> float | None:
+    """It equals scikit-learn's, whose checks take 10 ms for each class of each client."""
+    own, others = scores[is_own], np.sort(scores[~is_own])
+    if not (len(own) and len(others)):
+        return None
+    below = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
+    return float(below.mean() / 2 / len(others))

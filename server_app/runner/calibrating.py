@@ -23,10 +23,11 @@ def calibrate(
     if model.removal:
         noise = {"mistakes": calibration.counted_mistakes(noise_counts(model.audit))}
         request = Temperature.Request(noise, head=model.removal)
-    else:
+    elif clients := [client for client in clients if client.facts.holdout]:
         noise = {"mistakes": calibration.uniform_mistakes(len(classes))}
         request = Temperature.Request(noise, arrays=model.weights)
-        clients = [client for client in clients if client.facts.holdout]
+    else:
+        return Calibration()
     if not (losses := total(Temperature(), request, clients)):
         return Calibration()
     temperature, rate = calibration.fit(losses["sums"])

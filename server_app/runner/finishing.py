@@ -53,9 +53,10 @@ def finish(
             model, place = own_models[client.name], own_model_folder(folder.path, client.name)
             calibration = calibrate(model, classes, [client], total)
             own[client.name] = Predictor(model.weights, calibration.temperature)
+            strategy = "lbfgs" if model.audit else "weighted-fedavg"
             with write_errors(place, RunError):
                 place.mkdir(parents=True, exist_ok=True)
-                launch.config.for_own_model(client.name).write(place)
+                launch.config.for_own_model(client.name, strategy).write(place)
             _write(plan, place, model, calibration)
     else:
         calibration = calibrate(model, classes, clients, total)

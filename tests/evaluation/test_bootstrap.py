@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
+from scipy.stats import beta
 from sklearn import metrics
 
 from fedsift.evaluation.bootstrap import Bootstrap, Predictions
+from noisy_learning.metrics.counts import exact_scores
 
 
 def predictions(size, classes=3):
@@ -54,3 +56,16 @@ def test_too_few_groups_give_no_interval():
     bootstrap = Bootstrap(100, 3, np.arange(100) % 2)
 
     assert bootstrap.intervals(bootstrap.scores(predictions(100)).overall) == {}
+
+
+def test_twenty_right_of_twenty_is_not_certainty():
+    labels, bootstrap = np.arange(40) % 2, Bootstrap(40, 2, None)
+    flawless = Predictions(0.1 + 0.8 * np.eye(2)[labels], labels, labels)
+    first = {name: each[0] for name, each in bootstrap.scores(flawless).by_class.items()}
+
+    found = bootstrap.around(
+        exact_scores(flawless.probabilities, labels, "ab").per_class["a"], first
+    )
+
+    jeffreys = pytest.approx((beta.ppf(0.025, 20.5, 0.5), 1), abs=0.02)
+    assert found == dict.fromkeys(("recall", "specificity", "precision"), jeffreys)

@@ -78,6 +78,8 @@ def test_auroc_from_histograms_is_within_its_tolerance(case):
 
     exact = [metrics.roc_auc_score(labels == own, shares[:, own]) for own in range(classes)]
     assert histograms.aurocs(counts) == pytest.approx(exact, abs=histograms.TOLERANCE)
+    at_hand = exact_scores(shares, labels, "abcde"[:classes]).per_class.values()
+    assert [each.auroc for each in at_hand] == pytest.approx(exact, abs=1e-12)
 
 
 def with_noise(labels, classes, rate):

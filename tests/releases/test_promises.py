@@ -47,6 +47,17 @@ def test_a_model_predicts_the_same_and_an_audit_can_be_taken_in(stored, tmp_path
     assert max(fedsift.inspect(corrected).clients[0].class_counts) == len(review)
 
 
+def test_an_old_run_can_be_evaluated_and_says_that_it_is_not_calibrated(stored, tmp_path):
+    held, trained = (
+        fedsift.evaluate(stored / run, stored / scene / "client-0", out=tmp_path / f"{run}.html")
+        for run, scene in (("steps", "scene"), ("pair", "table-scene"))
+    )
+
+    assert "calibration" in [each.kind for each in held.warnings]
+    assert held.joining is not None
+    assert (held.evaluated_on, trained.evaluated_on) == ("client-holdout", "training-data")
+
+
 @pytest.mark.parametrize("name", program.RUNS)
 def test_a_checkpoint_goes_on_to_the_weights_that_its_own_release_reached(stored, name, tmp_path):
     run = shutil.copytree(stored / name, tmp_path / name)

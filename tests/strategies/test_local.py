@@ -29,6 +29,11 @@ def test_a_client_gets_the_model_of_a_run_without_the_others(
 
     assert model_bytes(tmp_path / "local" / "clients" / "client-1") == model_bytes(alone)
     assert summary.per_client["client-1"].auroc == Summary.read(alone).auroc
+    audits = (
+        fedsift.audit(run, small_scene / "client-1", out=run / "audit.csv").read_bytes()
+        for run in (alone, tmp_path / "local" / "clients" / "client-1")
+    )
+    assert len(set(audits)) == 1
     for measure in ("accuracy", "auroc"):
         each = [getattr(own, measure) for own in summary.per_client.values()]
         assert getattr(summary, measure) == pytest.approx(np.mean(each))

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from decimal import Decimal
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from noisy_data.schema.names import name_key, tidy
 from noisy_data.schema.task import Ints
 
 DIGITS = re.compile(r"([0-9]{1,100})")
+WHOLE_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})([.,]0+|[.,][0-9]{1,30}[eE][+-][0-9]{2})?")
 
 
 def natural_key(text: str) -> tuple[str, str]:
@@ -29,6 +31,27 @@ def distinct_names(cells: Iterable[str]) -> tuple[str, ...]:
     rarest_first = sorted(counts, key=lambda name: (counts[name], name))
     commonest = {name_key(name): name for name in rarest_first if name}
     return tuple(sorted(commonest.values(), key=natural_key))
+
+
+def whole_number(text: str) -> str:
+    """1 for 1.0000, +1 or 1.0e+00, as programs print it. Any other text stays as it is."""
+    match = WHOLE_NUMBER.fullmatch(text := tidy(text))
+    if not match or (value := Decimal(text.replace(",", "."))) != int(value):
+        return text
+    return str(int(value))
+
+
+def respellings(cells: Collection[str], classes: Sequence[str] = ()) -> dict[str, str]:
+    """The cells that spell a whole number otherwise than the `classes` or other cells do."""
+    listed, present = set(map(tidy, classes)), set(map(tidy, cells))
+    spelt = {whole_number(name): name for name in classes}
+    found = {}
+    for cell in cells:
+        whole = whole_number(cell)
+        is_unclear = cell.startswith("+") or cell[-4:] in (".000", ",000")  # a thousand?
+        if tidy(cell) not in listed and (not is_unclear or whole in spelt or whole in present):
+            found[cell] = spelt.get(whole, whole)
+    return {cell: name for cell, name in found.items() if name != tidy(cell)}
 
 
 def positions_in(names: Sequence[str], cells: Sequence[str]) -> Ints:

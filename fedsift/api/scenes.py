@@ -33,6 +33,8 @@ def build(
     text_column: str | None = None,
     classes: str | Path | None = None,
     id_column: str | None = None,
+    group_column: str | None = None,
+    column_names: Sequence[str] = (),
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
     image_size: int | str | None = None,
@@ -65,8 +67,9 @@ def build(
         test: Your own test data, read to the training data's image shape or columns.
         test_labels: The table that labels the test images.
         test_share: Without `test`, the share of your data to test on; 0.2 by default.
-        labels, label_column, text_column, classes, id_column, ignore, categorical, image_size,
-            channels, sheet, encoding, decimal, skip_bad: As in `import_data`.
+        labels, label_column, text_column, classes, id_column, group_column, column_names, ignore,
+            categorical, image_size, channels, sheet, encoding, decimal, skip_bad: As in
+            `import_data`.
 
     Returns:
         `out`, as a path.

@@ -18,6 +18,8 @@ def import_data(
     holdout: float = 0.0,
     corrections: str | Path | None = None,
     id_column: str | None = None,
+    group_column: str | None = None,
+    column_names: Sequence[str] = (),
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
     image_size: int | str | None = None,
@@ -36,23 +38,28 @@ def import_data(
     or ids, and appears whole or not at all.
 
     Args:
-        path: Images, in a subfolder for each class unless `labels` is given; a CSV, TSV or xlsx
-            table of features or texts; an npz file with `x` (samples x features, or samples x
-            height x width, with or without channels) and `y`; or a shard to correct.
+        path: Images, in a subfolder for each class unless `labels` is given; a table of
+            features or texts (CSV, TSV, xlsx, xls, ods, Parquet or Label Studio's JSON); an npz
+            file with `x` (samples x features, or samples x height x width, with or without
+            channels) and `y`; or a shard to correct.
         out: The folder to write.
         labels: The table that labels the images.
-        label_column: The labels' column or array, if its name is unusual.
+        label_column: The labels' column or array, if its name is unusual. Or a column for each
+            annotator or class, as `a,b,c`.
         text_column: The table's column of texts. It is then the only input.
         classes: A file of all the class names, one on each line. It fixes their order.
         holdout: The share to set aside, to score on.
         corrections: An audit's table, with its `label` column corrected.
         id_column: The column of file names or ids.
+        group_column: The column or array that names each sample's patient or other group. A group
+            is never on both sides of a split.
+        column_names: The names for a table without a header.
         ignore: Columns that are not features.
         categorical: Columns of categories, even if they look like numbers.
         image_size: A side such as 224, or width and height as `320x240`. By default 64, or the
             images' own size if that is smaller.
         channels: `grey` or `rgb`. By default only small grey images stay grey.
-        sheet: The sheet of an xlsx file.
+        sheet: The sheet of a workbook.
         encoding: Of a table that is neither Unicode nor Windows-1252.
         decimal: `.` or `,`, where nothing shows what 1,234 means.
         skip_bad: Leave out bad samples, with a warning for each, instead of refusing.

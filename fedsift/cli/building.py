@@ -14,18 +14,24 @@ def _reading(text: str, *names: str) -> Any:
     return typer.Option(*names, help=text, rich_help_panel="Reading your own files")
 
 
-Labels = Annotated[Path | None, _reading("A CSV, TSV or xlsx table that labels the images.")]
-LabelColumn = Annotated[str | None, _reading("The labels' column, if its name is unusual.")]
+Labels = Annotated[
+    Path | None, _reading("A table or a Label Studio export that labels the images.")
+]
+LabelColumn = Annotated[
+    str | None, _reading("The labels' column, or one for each annotator or class: a,b,c.")
+]
 TextColumn = Annotated[str | None, _reading("The column of texts, which is then the only input.")]
 Classes = Annotated[Path | None, _reading("A file of all the class names, one on each line.")]
 IdColumn = Annotated[str | None, _reading("The column of file names or ids.")]
+GroupColumn = Annotated[str | None, _reading("The column of patients, whom no split divides.")]
+ColumnNames = Annotated[list[str] | None, _reading("For a table without a header: a,b,label.")]
 Ignore = Annotated[list[str] | None, _reading("Columns that are not features: a,b.")]
 Categorical = Annotated[list[str] | None, _reading("Columns of categories, such as codes: a,b.")]
 ImageSize = Annotated[
     str | None, _reading("Such as 224 or 320x240. Default: 64, or the images' own if smaller.")
 ]
 Channels = Annotated[str | None, _reading("grey or rgb. Default: grey only for small grey images.")]
-Sheet = Annotated[str | None, _reading("The sheet of an xlsx file.")]
+Sheet = Annotated[str | None, _reading("The sheet of a workbook.")]
 Encoding = Annotated[str | None, _reading("Of a table that is not Unicode or Windows-1252.")]
 Decimal = Annotated[str | None, _reading("The decimal mark in numbers like 1,234: '.' or ','.")]
 SkipBad = Annotated[bool, _reading("Leave out bad samples instead of stopping.", "--skip-bad")]
@@ -80,6 +86,8 @@ def build(
     text_column: TextColumn = None,
     classes: Classes = None,
     id_column: IdColumn = None,
+    group_column: GroupColumn = None,
+    column_names: ColumnNames = None,
     ignore: Ignore = None,
     categorical: Categorical = None,
     image_size: ImageSize = None,
@@ -119,6 +127,8 @@ def import_data(
     text_column: TextColumn = None,
     classes: Classes = None,
     id_column: IdColumn = None,
+    group_column: GroupColumn = None,
+    column_names: ColumnNames = None,
     ignore: Ignore = None,
     categorical: Categorical = None,
     image_size: ImageSize = None,

@@ -11,11 +11,13 @@ import numpy as np
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
 from noisy_data.csv_out import from_text
-from noisy_data.importing.classes import label_fault, relabelled
+from noisy_data.importing.classes import relabelled
+from noisy_data.importing.labels import label_fault
 from noisy_data.importing.listing import FEW, Faults, quoted
 from noisy_data.importing.options import ReadOptions
+from noisy_data.importing.tabular.formats import read_sheet
 from noisy_data.importing.tabular.numbers import readings
-from noisy_data.importing.tabular.sheet import Sheet, read_sheet
+from noisy_data.importing.tabular.sheet import Sheet
 from noisy_data.schema.names import name_key, tidy
 from noisy_data.schema.task import Task
 from noisy_data.storage.shard import Part
@@ -47,8 +49,8 @@ class Corrections:
     def apply(self, task: Task, part: Part, names: Sequence[str]) -> tuple[Task, Part]:
         """A class that the audit suggested may be new to this shard: other clients hold it."""
         sheet = self._sheet
-        faults = Faults(sheet.path, len(sheet.rows), sheet.where, self._skip_bad)
-        indices = self._match(names, faults)
+        faults = Faults(sheet.path, sheet.size, sheet.where, self._skip_bad)
+        indices = self._match(list(names), faults)
         offered = () if task.fixed_classes else distinct_names(self._suggested)
         new = [name for name, own in _classes_meant(offered, task.classes).items() if own is None]
         known = [*task.classes, *new]
@@ -108,7 +110,7 @@ class Corrections:
 
 def _texts(sheet: Sheet, column: int | None) -> list[str]:
     if column is None:
-        return [""] * len(sheet.rows)
+        return [""] * sheet.size
     return [from_text(cell) for cell in sheet.cells(column)]
 
 

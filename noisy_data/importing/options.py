@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,8 +14,8 @@ CHANNELS = {"grey": 1, "gray": 1, "rgb": 3}
 IMAGE_SIZE = re.compile(r"(\d{1,9})(?:\s*[x\u00d7]\s*(\d{1,9}))?", re.IGNORECASE)
 
 COMMON_FLAGS = ("classes", "skip_bad")
-ARRAY_FLAGS = (*COMMON_FLAGS, "label_column", "id_column")
-TABLE_FLAGS = (*ARRAY_FLAGS, "sheet", "encoding", "decimal")
+ARRAY_FLAGS = (*COMMON_FLAGS, "label_column", "id_column", "group_column")
+TABLE_FLAGS = (*ARRAY_FLAGS, "column_names", "ignore", "sheet", "encoding", "decimal")
 IMAGE_FLAGS = (*COMMON_FLAGS, "image_size", "channels")
 
 
@@ -25,6 +25,8 @@ class ReadOptions:
     label_column: str | None = None
     text_column: str | None = None
     id_column: str | None = None
+    group_column: str | None = None
+    column_names: Sequence[str] = ()
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
     image_size: str | int | None = None
@@ -34,14 +36,15 @@ class ReadOptions:
     decimal: str | None = None
     classes: Path | None = None
     skip_bad: bool = False
+    near: Path | None = field(default=None, compare=False)  # no flag: where scratch files go
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
         """Pick the reading flags from a verb's arguments."""
-        flags = {flag.name: arguments[flag.name] for flag in fields(cls)}
+        flags = {flag.name: arguments[flag.name] for flag in fields(cls) if flag.compare}
         for name in ("labels", "classes"):
             flags[name] = None if flags[name] is None else Path(flags[name])
-        for name in ("ignore", "categorical"):
+        for name in ("ignore", "categorical", "column_names"):
             columns = flags[name]
             flags[name] = (columns,) if isinstance(columns, str) else tuple(columns or ())
         return cls(**flags)
@@ -57,6 +60,10 @@ class ReadOptions:
             problems.append(str(unknown("--channels", self.channels, ("grey", "rgb"))))
         if self.text_column is not None and not self.text_column.strip():
             problems.append("--text-column is empty. Name the column that holds the texts.")
+        if self.group_column is not None and not self.group_column.strip():
+            problems.append("--group-column is empty. Name the column that holds the groups.")
+        if not all(self.header):
+            problems.append("--column-names has an empty name. Name each column.")
         if self.decimal not in (None, ".", ","):
             problems.append(f"--decimal is '.' or ',', but got '{self.decimal}'.")
         try:
@@ -64,6 +71,11 @@ class ReadOptions:
         except LookupError:
             problems.append(f"Unknown --encoding '{self.encoding}'. Name one such as cp1250.")
         raise_all(problems)
+
+    @property
+    def header(self) -> tuple[str, ...]:
+        """The names for a table that has none."""
+        return tuple(name.strip() for entry in self.column_names for name in entry.split(","))
 
     @property
     def size(self) -> tuple[int, int] | None:
@@ -82,7 +94,7 @@ class ReadOptions:
         idle = [
             f"--{flag.name.replace('_', '-')}"
             for flag in fields(self)
-            if flag.name not in names and getattr(self, flag.name) != flag.default
+            if flag.compare and flag.name not in names and getattr(self, flag.name) != flag.default
         ]
         if idle:
             raise InputError(f"{', '.join(idle)} cannot apply to {source}. Leave that out.")

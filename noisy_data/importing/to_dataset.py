@@ -8,9 +8,11 @@ import numpy as np
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
 from noisy_data.importing.arrays.source import Arrays
-from noisy_data.importing.classes import relabelled
+from noisy_data.importing.classes import look_of, relabelled
 from noisy_data.importing.forms import Form, form_of
+from noisy_data.importing.groups import count_groups
 from noisy_data.importing.labelled import Labelled, draw_holdout, read_labelled
+from noisy_data.importing.listing import quoted, some
 from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.tabular.sheet import MissingColumnError
 from noisy_data.schema.names import name_key
@@ -45,8 +47,11 @@ def read_dataset(
         raise InputError(f"With --noise real={noisy}, name the true labels with --label-column.")
     if noisy and form_of(path) is Form.TABLE:
         options = replace(options, ignore=(*options.ignore, noisy))
-    source = read_labelled(path, options, out, recipe.partition.column or None, noisy=noisy)
-    task, train, groups = source.task, source.part, source.groups
+    site = recipe.partition.column or None
+    source = read_labelled(path, options, out, site, noisy=noisy, has_test_file=test is not None)
+    task, train, sites = source.task, source.part, source.sites
+    if site and options.group_column:
+        _check_sites(source, site, options.group_column)
     kept = np.arange(len(train.labels))
     if test is None:
         rows = _test_rows(source, testing.share or TEST_SHARE, recipe.seed)
@@ -54,16 +59,18 @@ def read_dataset(
             raise InputError(f"{path} has too few samples to set a test part aside. Pass --test.")
         kept = np.delete(kept, rows)
         train, tested = train.take(kept), train.take(rows)
-        groups = None if groups is None else [groups[row] for row in kept.tolist()]
+        sites = None if sites is None else [sites[row] for row in kept.tolist()]
     else:
         flags = replace(options, labels=testing.labels)
         if testing.labels is None and form_of(test) is Form.FOLDER:  # the table's flags are PATH's
             flags = ReadOptions(classes=options.classes, skip_bad=options.skip_bad)
         task, train, tested = _joined(source, _read_test(test, flags, out, task, noisy))
+        if not options.group_column:
+            train, tested = _without_idle_groups(train, tested)
     arrays = train.inputs, train.labels, tested.inputs, tested.labels
     given = source.noisy_labels
     real = {noisy: positions_in(task.classes, given)[kept]} if given else {}
-    return Dataset(task, *arrays, real_labels=real, imported=(train, tested), groups=groups)
+    return Dataset(task, *arrays, real_labels=real, imported=(train, tested), sites=sites)
 
 
 def _read_test(path: Path, options: ReadOptions, out: Path, like: Task, noisy: str) -> Labelled:
@@ -95,19 +102,53 @@ def _test_source(path: Path, options: ReadOptions, testing: TestSource) -> Path 
 
 
 def _test_rows(source: Labelled, share: float, seed: int) -> Ints:
-    if source.groups is None:
+    if source.sites is None:
         return draw_holdout(source.part, share, seed, [source.part.labels])
-    groups = positions_in(distinct_names(source.groups), source.groups)
-    rows = draw_holdout(source.part, share, seed, [source.part.labels, groups])
-    return rows[np.isin(groups[rows], np.delete(groups, rows))]  # no client may end up empty
+    sites, groups = positions_in(distinct_names(source.sites), source.sites), source.part.groups
+    rows = draw_holdout(source.part, share, seed, [source.part.labels, sites])
+    needed = ~np.isin(sites[rows], np.delete(sites, rows))  # no client may end up empty
+    return rows[~needed if groups is None else ~np.isin(groups[rows], groups[rows[needed]])]
+
+
+def _check_sites(source: Labelled, site: str, column: str) -> None:
+    groups, cells, names = source.part.groups, source.sites or (), source.part.names or ()
+    if groups is None:
+        return
+    _, firsts, own = np.unique(groups, return_index=True, return_inverse=True)
+    sites = positions_in(distinct_names(cells), cells)
+    if len(apart := np.flatnonzero(sites != sites[firsts[own]])):
+        rows = firsts[own[apart[0]]], apart[0]
+        both = " and ".join(f"{quoted(names[row])} at {quoted(cells[row])}" for row in rows)
+        raise InputError(
+            f"The samples {both} have the same {quoted(column)}, so two clients would share a "
+            f"group. If it is one group, give its rows one {quoted(site)}. If each site has ids of "
+            f"its own, pass --group-column {quoted(f'{site},{column}')}."
+        )
+
+
+def _without_idle_groups(train: Part, test: Part) -> tuple[Part, Part]:
+    """Ids that were kept only to compare the two files, and that all differ, group nothing."""
+    kept = [part.groups for part in (train, test) if part.groups is not None]
+    if kept and count_groups(np.concatenate(kept)) == sum(map(len, kept)):
+        return replace(train, groups=None), replace(test, groups=None)
+    return train, test
 
 
 def _joined(train: Labelled, test: Labelled) -> tuple[Task, Part, Part]:
     """Put both parts under one class list, and the test rows under the training categories."""
     own, theirs = train.task.classes, test.task.classes
     new = [name for name, at in zip(theirs, positions_in(own, theirs), strict=True) if at < 0]
-    if len(new) == len(theirs):
-        raise InputError("The test data has none of the training data's classes. Check --test.")
+    by_look = {look_of(name): name for name in own}
+    likely = [(name, by_look[look_of(name)]) for name in new if look_of(name) in by_look]
+    if likely or len(new) == len(theirs):
+        pairs = ", ".join(f"{quoted(name)} is likely {quoted(ours)}" for name, ours in likely[:10])
+        raise InputError(
+            f"The test data has the classes {some(theirs, 20)}, and the training data has "
+            f"{some(own, 20)}. {pairs or 'None is in both'}. Spell them alike, or check --test. If "
+            "they all differ, list them in --classes."
+        )
+    if new:
+        log.warning("Only the test data has %s, so no model will predict that.", some(new))
     classes = distinct_names([*own, *new]) if new else own
     inputs = train.task.input_type.recoded(test.part.inputs, test.task)
     task = train.task.model_copy(update={"classes": classes})

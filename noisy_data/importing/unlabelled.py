@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fedsift_base.errors import InputError
 from fedsift_base.registry import look_up
 from noisy_data.importing.arrays.source import Arrays, list_unlabelled_arrays
@@ -16,6 +18,7 @@ from noisy_data.importing.tabular.source import list_unlabelled_table
 from noisy_data.schema.input_types import TEXT
 from noisy_data.schema.task import Inputs, Task
 from noisy_data.storage.photos import Photos
+from noisy_data.storage.shard import names_at
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ def read_unlabelled(
     skip_bad: bool = False,
     text_column: str | None = None,
     id_column: str | None = None,
+    column_names: Sequence[str] = (),
     sheet: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
@@ -46,25 +50,27 @@ def read_unlabelled(
     options = ReadOptions(
         text_column=text_column,
         id_column=id_column,
+        column_names=[column_names] if isinstance(column_names, str) else column_names,
         sheet=sheet,
         encoding=encoding,
         decimal=decimal,
         skip_bad=skip_bad,
     )
-    form, inputs = form_of(path), task.input_type
-    if text_column is not None and inputs.name != TEXT:
-        raise InputError(f"--text-column cannot apply to a model of {inputs.noun}. Leave that out.")
+    form, kind = form_of(path), task.input_type
+    if text_column is not None and kind.name != TEXT:
+        raise InputError(f"--text-column cannot apply to a model of {kind.noun}. Leave that out.")
     check_form(path, form, task)
     if form is Form.ARRAYS:
         target = target_like(task, keeps_photos=for_backbone)
         listing = list_unlabelled_arrays(Arrays(path), options, target, task.columns)
     else:
-        listing = look_up("reader", inputs.reader, {})(path, options, task, for_backbone)
+        listing = look_up("reader", kind.reader, {})(path, options, task, for_backbone)
     loaded = listing.load()
     check_loaded(path, loaded, task)
-    names = [listing.names[row] for row in listing.faults.good]
+    names = list(names_at(listing.names, listing.faults.good))
+    inputs = np.asarray(loaded.inputs) if loaded.columns else loaded.inputs
     own = task.model_copy(update={"columns": loaded.columns})
-    return Unlabelled(names, loaded.inputs, own, loaded.photos)
+    return Unlabelled(names, inputs, own, loaded.photos)
 
 
 def list_images(path: Path, options: ReadOptions, task: Task, for_backbone: bool) -> Listing:

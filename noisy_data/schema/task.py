@@ -16,6 +16,8 @@ from noisy_data.schema.input_types import EMBEDDINGS, IMAGES, INPUT_TYPES, TABLE
 if TYPE_CHECKING:
     from noisy_data.schema.input_types.base import InputType
 
+SAVED_CELLS = 2**21
+
 
 class LazyImages(ABC):
     """Stands in for an array of images. `np.asarray` loads them all."""
@@ -37,13 +39,30 @@ class LazyImages(ABC):
         return np.array(list(self), dtype=dtype or np.uint8).reshape(self.shape)
 
 
+class LazyValues(ABC):
+    """Stands in for a table's `Values`. It takes rows, or rows and one column's position."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def __getitem__(self, key: Any) -> Any: ...
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.stack([self[:, place] for place in range(self.shape[1])], axis=1, dtype=dtype)
+
+
 Images = NDArray[np.uint8]
 """Samples x height x width x channels."""
 
 Texts = NDArray[np.object_]
 Embeddings = NDArray[np.float32]
 
-Inputs = Images | LazyImages | Values | Texts | Embeddings
+Inputs = Images | LazyImages | Values | LazyValues | Texts | Embeddings
 Ints = NDArray[np.int64]
 
 
@@ -107,10 +126,15 @@ class Task(BaseModel):
         )
 
 
-def save_array(path: Path, array: NDArray[Any] | LazyImages) -> None:
+def save_array(path: Path, array: NDArray[Any] | LazyImages | LazyValues) -> None:
+    pieces: Iterator[NDArray[Any]]
     if isinstance(array, LazyImages):
         header = {"descr": "|u1", "fortran_order": False, "shape": array.shape}
         pieces = iter(array)
+    elif isinstance(array, LazyValues):
+        header = {"descr": np.dtype(float).str, "fortran_order": False, "shape": array.shape}
+        step = SAVED_CELLS // array.shape[1] + 1
+        pieces = (np.asarray(array[n : n + step]) for n in range(0, len(array), step))
     else:
         array = np.ascontiguousarray(array)
         header, pieces = dict(np.lib.format.header_data_from_array_1_0(array)), iter([array])

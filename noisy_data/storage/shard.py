@@ -2,9 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -22,6 +24,7 @@ INPUTS, LABELS, IDS, NAMES = InputType.file, "labels.npy", "ids.npy", "names.jso
 GROUPS = "groups.npy"
 HOLDOUT = "holdout"  # a shard within a shard, which is scored on and never trained on
 HOLDOUT_MANIFEST = f"{HOLDOUT}/shard.json"
+NAMES_AT_ONCE = 2**16
 RESTORE = "Copy the shard again, or rebuild the scene."
 
 
@@ -111,6 +114,17 @@ class Shard:
         names: list[str] = json.loads((self.folder / NAMES).read_bytes())
         return names
 
+    def names_of(self, rows: Iterable[int]) -> list[str]:
+        """The `names` of some rows, without holding them all."""
+        rows = [int(row) for row in rows]
+        if NAMES not in self.manifest.files:
+            return [str(row) for row in np.load(self.folder / IDS, mmap_mode="r")[rows]]
+        wanted = set(rows)
+        with (self.folder / NAMES).open() as file:
+            lines = enumerate(islice(file, 1, max(rows, default=0) + 2))
+            found = {row: json.loads(line.rstrip(",\n")) for row, line in lines if row in wanted}
+        return [found[row] for row in rows]
+
     @property
     def groups(self) -> Ints | None:
         """A hash of each sample's patient or other group, the same in every shard."""
@@ -127,6 +141,17 @@ def _loaded(load: Callable[[Path], NDArray[Any]], path: Path, checksum: str) -> 
     return load(path)
 
 
+class LazyNames(Sequence[str]):
+    """Names that stay on disk until a shard is written."""
+
+    @abstractmethod
+    def take(self, rows: Ints) -> Sequence[str]: ...
+
+
+def names_at(names: Sequence[str], rows: Ints) -> Sequence[str]:
+    return names.take(rows) if isinstance(names, LazyNames) else [names[row] for row in rows]
+
+
 @dataclass(frozen=True)
 class Part:
     """The samples of one shard, before they are written."""
@@ -139,7 +164,7 @@ class Part:
     groups: Ints | None = None
 
     def take(self, rows: Ints) -> "Part":
-        names = None if self.names is None else [self.names[row] for row in rows]
+        names = None if self.names is None else names_at(self.names, rows)
         photos = self.photos and self.photos.take(rows)
         groups = None if self.groups is None else self.groups[rows]
         return Part(self.inputs[rows], self.labels[rows], self.ids[rows], names, photos, groups)
@@ -161,7 +186,7 @@ def write_shard(
         part.photos.save(folder)
         PhotoManifest(files={f: sha256_of(folder / f) for f in (PHOTOS, PHOTO_SIZES)}).write(folder)
     if part.names is not None:
-        (folder / NAMES).write_text(json.dumps(list(part.names), indent=0))
+        _write_names(folder / NAMES, iter(part.names))
         files.append(NAMES)
     if part.groups is not None:
         save_array(folder / GROUPS, part.groups)
@@ -179,6 +204,16 @@ def write_shard(
     manifest = manifest.model_copy(update={"checksum": manifest.expected_checksum()})
     manifest.write(folder)
     return manifest
+
+
+def _write_names(path: Path, names: Iterator[str]) -> None:
+    """As `json.dump` with `indent=0`, which puts each on a line, but a part at a time."""
+    with path.open("w") as file:
+        mark = "["
+        while part := list(islice(names, NAMES_AT_ONCE)):
+            file.write(mark + "\n" + json.dumps(part, separators=(",\n", ":"))[1:-1])
+            mark = ","
+        file.write("[]" if mark == "[" else "\n]")
 
 
 def open_shard(folder: Path) -> Shard:

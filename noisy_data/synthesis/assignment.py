@@ -10,7 +10,7 @@ from fedsift_base.errors import InputError
 from noisy_data.schema.task import Ints
 from noisy_data.synthesis.dataset import Dataset
 from noisy_data.synthesis.noise import Flipper, Noise
-from noisy_data.synthesis.partitions import split
+from noisy_data.synthesis.partitions import split, split_groups
 from noisy_data.synthesis.recipe import MAX_CLIENTS, Recipe
 from noisy_data.synthesis.transitions import flip_map, transition_matrix
 from noisy_data.vocabulary import distinct_names, positions_in
@@ -41,9 +41,15 @@ def assign(recipe: Recipe, data: Dataset) -> Assignment:
     if split_on == "corrupted":
         given, recorded = _corrupt_all(noise, data, rows, flipper)
     values: tuple[str, ...] = ()
+    groups = data.imported[0].groups if data.imported else None
+    groups = None if groups is None else groups[rows]
     if column := recipe.partition.column:
         parts, values = _by_value(column, data, rows)
         notes = [f"client-{n} holds {column} = {value}." for n, value in enumerate(values)]
+    elif groups is not None:
+        parts, notes = split_groups(
+            recipe.partition, given, groups, num_classes, recipe.clients, rng
+        )
     else:
         parts, notes = split(recipe.partition, given, num_classes, recipe.clients, rng)
     if noise.is_per_client:
@@ -67,17 +73,17 @@ def assign(recipe: Recipe, data: Dataset) -> Assignment:
         **({"column_values": values} if values else {}),
         **recorded,
     }
-    held = _held_out(recipe, [len(part) for part in parts])
+    held = _held_out(recipe, parts, groups)
     labelled = [given[p] for p in parts]
     return Assignment([rows[p] for p in parts], labelled, rates, notes, record, held)
 
 
 def _by_value(column: str, data: Dataset, rows: Ints) -> tuple[list[Ints], tuple[str, ...]]:
-    if data.groups is None:
+    if data.sites is None:
         raise InputError(
             f"{data.task.dataset} has no column '{column}'. Choose another --partition."
         )
-    cells = [data.groups[row] for row in rows]
+    cells = [data.sites[row] for row in rows]
     values = distinct_names(cells)
     if len(values) > MAX_CLIENTS:
         raise InputError(
@@ -89,10 +95,21 @@ def _by_value(column: str, data: Dataset, rows: Ints) -> tuple[list[Ints], tuple
     return np.split(np.argsort(clients, kind="stable"), ends), values
 
 
-def _held_out(recipe: Recipe, sizes: list[int]) -> list[Ints]:
+def _held_out(recipe: Recipe, parts: list[Ints], groups: Ints | None) -> list[Ints]:
     rng = np.random.RandomState([recipe.seed, HOLDOUT_STREAM])
-    counts = (min(round(recipe.holdout * size), size - 1) for size in sizes)
-    return [np.sort(rng.permutation(n)[:count]) for n, count in zip(sizes, counts, strict=True)]
+
+    def draw(size: int) -> Ints:
+        return np.sort(rng.permutation(size)[: min(round(recipe.holdout * size), size - 1)])
+
+    if groups is None:
+        return [draw(len(part)) for part in parts]
+    # A group that two clients hold is never held out.
+    own, held = [np.unique(groups[part]) for part in parts], []
+    values, holders = np.unique(np.concatenate(own), return_counts=True)
+    for part, names in zip(parts, own, strict=True):
+        drawn = np.setdiff1d(names[draw(len(names))], values[holders > 1])
+        held.append(np.flatnonzero(np.isin(groups[part], drawn)))
+    return held
 
 
 def _checked_noise(noise: Noise, data: Dataset) -> Noise:

@@ -19,4 +19,4 @@ class Dataset:
     asym_block: int | None = None  # asymmetric noise stays within blocks of this many class ids
     balanced_subset: int | None = None  # a scene uses this many samples, evenly from each class
     imported: tuple[Part, Part] | None = None  # a user's two splits, with their ids and names
-    groups: Sequence[str] | None = None  # each training sample's client, by a column's value
+    sites: Sequence[str] | None = None  # each training sample's client, by a column's value

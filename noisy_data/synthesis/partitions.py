@@ -70,6 +70,15 @@ def split(
         raise InputError(
             f"{clients:,} clients cannot share {len(labels):,} samples. Lower --clients."
         )
+    parts, notes = _split(partition, labels, num_classes, clients, rng)
+    if dropped := len(labels) - sum(map(len, parts)):
+        notes.append(f"{dropped} sample(s) were left over by rounding and are in no shard.")
+    return parts, notes
+
+
+def _split(
+    partition: Partition, labels: Ints, num_classes: int, clients: int, rng: RandomState
+) -> tuple[list[Ints], list[str]]:
     notes: list[str] = []
     if partition.kind == "iid":
         parts = _cut(rng.permutation(len(labels)), np.full(clients, len(labels) // clients))
@@ -80,10 +89,27 @@ def split(
         parts = _by_dirichlet(labels, num_classes, clients, partition.value, rng, notes)
     else:
         parts = _by_class_count(labels, num_classes, clients, int(partition.value), rng, notes)
-    dropped = len(labels) - sum(map(len, parts))
-    if dropped:
-        notes.append(f"{dropped} sample(s) were left over by rounding and are in no shard.")
     return parts, notes
+
+
+def split_groups(
+    partition: Partition, labels: Ints, groups: Ints, classes: int, clients: int, rng: RandomState
+) -> tuple[list[Ints], list[str]]:
+    """As `split`, but of whole groups, each of which counts as a sample of its commonest label."""
+    from scipy.sparse import coo_array
+
+    _, own = np.unique(groups, return_inverse=True)
+    if clients > (count := own.max() + 1):
+        raise InputError(f"{clients:,} clients cannot share {count:,} groups. Lower --clients.")
+    commonest = np.asarray(coo_array((np.ones(len(own)), (own, labels))).tocsr().argmax(axis=1))
+    parts, notes = _split(partition, commonest.ravel(), classes, clients, rng)
+    holders = np.arange(count) % clients  # stands only for those that rounding left over
+    for client, part in enumerate(parts):
+        holders[part] = client
+    order = rng.permutation(len(own))
+    order = order[np.argsort(holders[own[order]], kind="stable")]
+    notes = [f"In splitting {count:,} groups, each taken as one sample: {note}" for note in notes]
+    return _cut(order, np.bincount(holders[own], minlength=clients)), notes
 
 
 def _cut(indices: Ints, sizes: Ints) -> list[Ints]:

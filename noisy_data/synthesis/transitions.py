@@ -1,5 +1,6 @@
 """A user's flip map or transition matrix: read from CSV or JSON, and matched to the classes."""
 
+import io
 import json
 import re
 import unicodedata
@@ -17,6 +18,7 @@ from fedsift_base.errors import InputError, suggest
 from noisy_data.csv_in import SEPARATORS, csv_rows, decode
 from noisy_data.input_files import read_file, reading
 from noisy_data.schema.task import Ints
+from noisy_data.vocabulary import whole_number
 
 MAP_HEADERS = (("from", "to"), ("source", "target"), ("true", "given"), ("clean", "noisy"))
 ROW_SUM_TOLERANCE = 0.02  # room for rounded entries, such as nine times 0.11
@@ -70,7 +72,7 @@ def parse_csv(path: Path, text: str) -> Table:
 
 
 def _split(text: str, separator: str) -> list[Row]:
-    numbered = enumerate(csv_rows(text, separator), start=1)
+    numbered = enumerate(csv_rows(io.StringIO(text), separator), start=1)
     rows = (Row(f"line {number}", tuple(map(str.strip, cells))) for number, cells in numbered)
     return [row for row in rows if any(row.cells) and not COMMENT.match(row.cells[0])]
 
@@ -215,6 +217,13 @@ def _class_index(table: Table, row: Row, cell: str, classes: Sequence[str], hint
         return names.index(_plain(cell))
     index = re.fullmatch(r"(\d{1,9})([.,]0+)?", cell)
     if index and int(index[1]) < len(classes):
+        moved = [name for at, name in enumerate(names) if name.isdecimal() and int(name) != at]
+        if any(int(name) < len(names) for name in moved):
+            raise table.fault(
+                row,
+                f"'{cell}' is not a class. The classes are numbers themselves, so write their "
+                f"names, and not their positions. {suggest(cell, classes)}",
+            )
         return int(index[1])
     raise table.fault(
         row,
@@ -224,7 +233,7 @@ def _class_index(table: Table, row: Row, cell: str, classes: Sequence[str], hint
 
 
 def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
+    return whole_number(unicodedata.normalize("NFKC", name).replace("_", " ").casefold())
 
 
 def _probability(table: Table, row: Row, cell: str) -> float:

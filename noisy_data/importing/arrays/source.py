@@ -11,12 +11,14 @@ from PIL import Image
 
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
+from noisy_data.importing.groups import Grouping, has_no_value
 from noisy_data.importing.images.decoding import MAX_PIXELS, TOO_LARGE, Decoded, fit, larger_copy
 from noisy_data.importing.images.loading import Target, load_images
 from noisy_data.importing.listing import Faults, Listing, Loaded, quoted, some
 from noisy_data.importing.options import ARRAY_FLAGS, IMAGE_FLAGS, ReadOptions
 from noisy_data.importing.tabular.features import LARGEST
-from noisy_data.importing.tabular.sheet import MAX_CELLS, MAX_COLUMNS
+from noisy_data.importing.tabular.sheet import IN_MEMORY, MAX_COLUMNS
+from noisy_data.importing.tabular.source import Wanted
 from noisy_data.input_files import reading, reading_zip
 from noisy_data.lazy_images import Shape, UnreadableImageError
 from noisy_data.schema.columns import NUMBER, Column, describe_column
@@ -45,8 +47,19 @@ class Arrays:
     def has_test_part(self) -> bool:
         return any({f"{key}_{TEST}", f"{TEST}_{key}"} & self._keys.keys() for key in INPUT_KEYS)
 
-    def get(self, usual: Sequence[str]) -> NDArray[Any] | None:
-        forms = (f"{{}}_{self._part}", f"{self._part}_{{}}", "{}")
+    @property
+    def is_test_part(self) -> bool:
+        return self._part == TEST and self.has_test_part
+
+    def get(self, usual: Sequence[str], shared: bool = False) -> NDArray[Any] | None:
+        """Beside both parts, a bare name is the training part's, unless it is `shared`."""
+        forms = [f"{{}}_{self._part}", f"{self._part}_{{}}"]
+        training = (
+            form.format(key) for form in ("{}", "{}_train", "train_{}") for key in INPUT_KEYS
+        )
+        has_both = self.has_test_part and not self._keys.keys().isdisjoint(training)
+        if shared or self._part == TRAIN or not has_both:
+            forms.append("{}")
         names = (form.format(name).casefold() for form in forms for name in usual)
         if (key := next((self._keys[name] for name in names if name in self._keys), None)) is None:
             return None
@@ -59,8 +72,9 @@ class Arrays:
 
     def require(self, usual: Sequence[str], what: str) -> NDArray[Any]:
         if (array := self.get(usual)) is None:
+            names = [f"{name}_{TEST}" for name in usual] if self.is_test_part else usual
             raise InputError(
-                f"{self.path} has no array of {what}. Name it {some(usual, 3)}. It has "
+                f"{self.path} has no array of {what}. Name it {some(names, 3)}. It has "
                 f"{some(list(self._keys.values()), 20) or 'none'}."
             )
         return array
@@ -89,7 +103,8 @@ def list_unlabelled_arrays(
         )
     size = len(inputs)
     key = options.id_column
-    ids = arrays.get(ID_KEYS) if key is None else arrays.require([key], "ids")
+    may_lack = key is None or arrays.is_test_part
+    ids = arrays.get([key] if key else ID_KEYS) if may_lack else arrays.require([key or ""], "ids")
     names = arrays.texts(np.arange(size) if ids is None else ids, "ids", size)
     faults = Faults(arrays.path, size, lambda row: f"index {row}", options.skip_bad)
 
@@ -97,7 +112,7 @@ def list_unlabelled_arrays(
         if inputs.ndim > 2:
             return _load_images(inputs, target, faults)
         options.allow_only(*ARRAY_FLAGS, source="an array of features")
-        named, width = arrays.get(COLUMN_KEYS), inputs.shape[1]
+        named, width = arrays.get(COLUMN_KEYS, shared=True), inputs.shape[1]
         columns = None if named is None else arrays.texts(named, "column names", width)
         return _load_features(inputs, columns, like, faults)
 
@@ -109,7 +124,7 @@ def list_arrays(
     options: ReadOptions,
     target: Target,
     classes: Sequence[str],
-    group: str | None,
+    wanted: Wanted,
     like: Sequence[Column],
 ) -> Listing:
     options.allow_only(*ARRAY_FLAGS, *IMAGE_FLAGS, source=f"{arrays.path}, an npz file")
@@ -119,16 +134,29 @@ def list_arrays(
     if given.ndim == 2 and given.shape[1] > 1 and _is_one_hot(given):
         given = given.argmax(axis=1)
     labels = arrays.texts(given, "labels", size)
-    if (own := arrays.get(CLASS_KEYS)) is not None:
+    if (own := arrays.get(CLASS_KEYS, shared=True)) is not None:
         classes = arrays.texts(own, "class names")
     if given.dtype.kind in "iuf" and classes and not any(name.isdigit() for name in classes):
         log.info("The labels are read as positions among the class names, from 0.")
         named = {f"{n}{end}": name for n, name in enumerate(classes) for end in ("", ".0")}
         labels = [named.get(label, label) for label in labels]
-    groups = None
-    if group is not None:
-        groups = arrays.texts(arrays.require([group], "clients"), "clients", size)
-    return replace(listing, labels=labels, groups=groups)
+    sites = None
+    if wanted.site is not None:
+        sites = arrays.texts(arrays.require([wanted.site], "clients"), "clients", size)
+    grouping, key = Grouping("id", lambda: listing.names), options.group_column
+    if key is not None and not (wanted.is_test and arrays.get([key]) is None):
+        groups = arrays.texts(arrays.require([key], "groups"), "groups", size)
+        for row in np.flatnonzero(list(map(has_no_value, groups))).tolist():
+            listing.faults.add(row, f"no {quoted(key)} to group it by")
+        grouping = Grouping(quoted(key), lambda: groups, is_asked_for=True)
+    return replace(
+        listing,
+        labels=labels,
+        sites=sites,
+        groupings=[grouping],
+        ids=None if grouping.is_asked_for and grouping.read() == listing.names else listing.names,
+        repeat_advice="If samples with one id may differ, pass the ids as --group-column.",
+    )
 
 
 def _is_one_hot(labels: NDArray[Any]) -> bool:
@@ -178,10 +206,10 @@ def _load_features(
     array: NDArray[Any], given: Sequence[str] | None, like: Sequence[Column], faults: Faults
 ) -> Loaded:
     width = array.shape[1]
-    if width > MAX_COLUMNS or array.size > MAX_CELLS:
+    if width > MAX_COLUMNS or array.size > IN_MEMORY.cells:
         raise InputError(
-            f"{faults.source} is over the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells "
-            "for a table. Use a part of it."
+            f"{faults.source} is over the limit of {MAX_COLUMNS:,} columns or "
+            f"{IN_MEMORY.cells:,} cells for an array. Save it as Parquet, or use a part of it."
         )
     names = [f"x{n}" for n in range(width)] if given is None else list(map(tidy, given))
     if len(set(map(name_key, names)) - {""}) < width:

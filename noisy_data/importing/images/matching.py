@@ -5,11 +5,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from noisy_data.importing.images.folders import IMAGE_SUFFIX, shown
 from noisy_data.schema.names import name_key
 
 ABSOLUTE = re.compile(r"[/\\~]|\w+:[/\\]")
+ADDRESS = re.compile(r"^.*/local-files/\?d=")  # Label Studio's, of a file on its server
+UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")  # which it gives an uploaded file
 LEADING_ZEROS = re.compile(r"(?<![^/])0+(?=\d+$)")
 
 
@@ -22,6 +25,21 @@ class FileFinder:
 
     def __call__(self, cell: str) -> list[str]:
         """The files that fit best: none, one, or several if the cell is ambiguous."""
+        if fits := self._find(cell):
+            return fits
+        address = unquote(ADDRESS.sub("/", cell).partition("?")[0])
+        original = UPLOAD_PREFIX.sub("", address)
+        fits = self._find(address) or self._find(original)
+        return fits or self._by_upload.get(_uploaded(original), []) * (original != address)
+
+    @cached_property
+    def _by_upload(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for file in sorted(self._files):
+            index[_uploaded(shown(file))].append(file)
+        return index
+
+    def _find(self, cell: str) -> list[str]:
         for file in (cell, cell.replace("\\", "/")):
             if file in self._files:
                 return [file]
@@ -48,6 +66,11 @@ class FileFinder:
             for start in range(len(parts)):
                 index["/".join(parts[start:])].append(file)
         return index
+
+
+def _uploaded(path: str) -> str:
+    """Label Studio keeps only a file's own name, with _ for a space and no other marks."""
+    return re.sub(r"[^-\w.]", "", name_key(path.rpartition("/")[2]).replace(" ", "_"))
 
 
 def _parts(path: str) -> list[str]:

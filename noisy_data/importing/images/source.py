@@ -5,21 +5,25 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
 from noisy_data.importing.images.decoding import Decoded, read_image, upright_size
 from noisy_data.importing.images.folders import find_files, is_image_name, shown
 from noisy_data.importing.images.loading import Target, load_images
 from noisy_data.importing.images.matching import FileFinder
+from noisy_data.importing.images.splits import refuse_splits
 from noisy_data.importing.listing import Faults, Listing, quoted, some
 from noisy_data.importing.options import IMAGE_FLAGS, TABLE_FLAGS, ReadOptions
-from noisy_data.importing.tabular.columns import FILE_NAMES, header_names, label_column
-from noisy_data.importing.tabular.sheet import TABLE_SUFFIXES, Sheet, read_sheet
+from noisy_data.importing.tabular.columns import FILE_NAMES, header_names
+from noisy_data.importing.tabular.formats import TABLE_SUFFIXES, read_sheet
+from noisy_data.importing.tabular.sheet import Row, Sheet
+from noisy_data.importing.tabular.source import Wanted, find_roles
 from noisy_data.lazy_images import Shape, UnreadableImageError
-from noisy_data.schema.names import name_key
+from noisy_data.schema.names import name_key, tidy
 from noisy_data.vocabulary import natural_key
 
-SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 ROWS_TRIED = 500
 
 
@@ -45,7 +49,8 @@ def list_class_folders(
             log.warning("Taking the classes from the subfolders of %s.", root / tops[0])
             return list_class_folders(root / tops[0], options, target, classes)
         has_table_beside = len(tops) == 1 and any("/" not in table for table in tables)
-        if set(map(name_key, tops)) <= SPLIT_NAMES or has_table_beside:
+        refuse_splits(root, files, by_table)
+        if has_table_beside:
             raise InputError(
                 f"The subfolders of {root} ({some(tops)}) do not look like classes. Pass the one "
                 f"that holds a subfolder for each class, or {by_table}. If they are classes, "
@@ -55,25 +60,29 @@ def list_class_folders(
     _mention_others(root, others)
     faults = _faults(root, files, options.skip_bad)
     labels = [shown(file.partition("/")[0]) if "/" in file else "" for file in files]
-    return replace(_listing(root, files, target, faults), labels=labels)
+    return replace(_listing(root, files, target, faults), labels=labels, has_cells=False)
 
 
 def list_labelled_images(
-    root: Path, table: Path, options: ReadOptions, target: Target, group: str | None
+    root: Path, table: Path, options: ReadOptions, target: Target, wanted: Wanted
 ) -> Listing:
     options.allow_only(*IMAGE_FLAGS, *TABLE_FLAGS, "labels", source="images")
     present, _ = find_files(root)
     find = FileFinder(root, present)
-    sheet = read_sheet(
-        table,
-        options,
-        header_names(options),
-        is_data=lambda row: any(is_image_name(cell) or find(cell) for cell in row),
-    )
+    expected = header_names(options)
+
+    def is_data(row: Row) -> bool:
+        """--label-column may name a value in the first row, as a usual name does not."""
+        words = {name_key(name) for name in expected if not name.strip().isdigit()}
+        is_headed = not words.isdisjoint(map(name_key, row))
+        if not is_headed and all(cell.isdigit() for cell in row[1:]) and row[0].isidentifier():
+            return bool(find(row[0]))  # file,0,1,2 heads a column for each class
+        return any(map(is_image_name, row)) or (not is_headed and any(map(find, row)))
+
+    sheet = read_sheet(table, options, expected, is_data)
     column = _file_column(root, sheet, options, find)
-    client = None if group is None else sheet.require(group, "for --partition")
-    rest = [n for n, name in enumerate(sheet.header) if name and n not in (column, client)]
-    labels = sheet.cells(label_column(sheet, options, rest[0] if len(rest) == 1 else None))
+    roles = find_roles(sheet, replace(options, id_column=None), wanted, [column])
+    labels = list(roles.labels.cells)
 
     faults, files = sheet.faults(options.skip_bad), []
     for row, cell in enumerate(sheet.cells(column)):
@@ -87,9 +96,8 @@ def list_labelled_images(
         count = f"{len(unlisted):,} image(s) in {root}"
         log.warning("%s have no row in %s, and are not read: %s.", count, table, some(unlisted))
     _leave_out_repeats(files, labels, faults)
-    groups = None if client is None else sheet.cells(client)
-    listing = _listing(root, files, target, faults, named=True)
-    return replace(listing, labels=labels, groups=groups, column=sheet.column)
+    listing = replace(roles, ids=()).add_to(_listing(root, files, target, faults, named=True))
+    return replace(listing, ids=listing.names)
 
 
 def _sorted_files(root: Path) -> tuple[list[str], list[str]]:
@@ -128,26 +136,38 @@ def _listing(
 
 def _file_column(root: Path, sheet: Sheet, options: ReadOptions, find: FileFinder) -> int:
     """The column that names the most files."""
-    places: Sequence[int] = range(len(sheet.header))
+    places = sheet.others()
     if options.id_column is not None:
         places = [sheet.require(options.id_column, "for --id-column")]
-    step, found, scores = -(-len(sheet.rows) // ROWS_TRIED), {}, {}
+    tried = np.arange(0, sheet.size, -(-sheet.size // ROWS_TRIED))
+    found, looks, scores = {}, {}, {}
     for place in places:
-        name = sheet.header[place].casefold()
-        cells = [row[place] for row in sheet.rows[::step] if place < len(row)]
+        name, cells = sheet.header[place].casefold(), list(sheet.cells(place).take(tried))
         found[place] = [fits[0] for cell in dict.fromkeys(cells) if (fits := find(cell))]
-        if found[place]:  # a count of rows may fit files that are named 1.png and 2.png
-            is_named = any(map(is_image_name, cells)), name in FILE_NAMES, name != ""
-            scores[place] = (*is_named, len(found[place]))
+        # A count of rows may fit files that are named 1.png and 2.png.
+        looks[place] = any(map(is_image_name, cells)), name in FILE_NAMES and any(cells)
+        if found[place]:
+            scores[place] = (*looks[place], name != "", len(found[place]))
     if not scores:
+        first = [sheet.cells(place)[0] for place in range(len(sheet.header))]
         raise InputError(
-            f"No row of {sheet.path} names an image in {root}. Its first holds "
-            f"{some(sheet.rows[0])}. Check PATH, --labels and --id-column."
+            f"No row of {sheet.path} names an image in {root}. Its first holds {some(first)}. "
+            "Check PATH, --labels and --id-column."
         )
     best = [place for place in scores if scores[place] == max(scores.values())]
     if any(found[place] != found[best[0]] for place in best):
         names = some([sheet.header[place] for place in best])
         raise InputError(f"In {sheet.path}, {names} all name images. Choose one with --id-column.")
+    likelier = max(looks, key=looks.__getitem__)
+    is_count = all(tidy(cell).isdigit() for cell in sheet.cells(best[0]).take(tried) if cell)
+    if is_count and looks[likelier] > looks[best[0]]:
+        count, files = (quoted(sheet.header[place]) for place in (best[0], likelier))
+        raise InputError(
+            f"In {sheet.path}, {files} looks like file names, but {root} has no such file as "
+            f"{quoted(sheet.cells(likelier)[0])}. The numbers under {count} fit its files, but may "
+            f"be a mere count. Correct {files}, or if the files are named by {count}, pass that "
+            "as --id-column."
+        )
     return best[0]
 
 

@@ -1,15 +1,19 @@
-"""Which column holds the label, and which ones identify a sample."""
+"""Which columns identify a sample, and which say whose it is."""
 
 import re
 from collections.abc import Collection, Sequence
+from functools import partial
 
-from fedsift_base.errors import InputError
-from fedsift_base.events import log
-from noisy_data.importing.listing import quoted
+import numpy as np
+import pyarrow as pa
+
+from noisy_data.importing.cells import TEXT, Cells
+from noisy_data.importing.groups import Grouping, has_no_value
+from noisy_data.importing.listing import Faults, quoted
 from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.tabular.sheet import Sheet
+from noisy_data.schema.names import name_key
 
-LABEL_NAMES = (("label", "labels"), ("class", "class_name", "target", "diagnosis", "outcome"))
 FILE_NAMES = ("file", "filename", "file_name", "file name", "path", "filepath", "image", "image_id")
 HEADER_NAMES = ("label", "labels", "class", "id", *FILE_NAMES[:4])  # unlikely as a cell's value
 
@@ -18,67 +22,99 @@ ID_NAME = re.compile(
     rf"|unnamed \d+|(.* )?(id|uuid|guid|mrn|identifier)|id .*|index|idx|{THING} ?(id|no|nr|number)"
 )
 MAYBE_ID_NAME = re.compile(rf"{THING}|no|nr|key|name|file ?(name)?|path")
-OTHER_LABEL_NAME = re.compile(r"(true|clean|correct|gold|noisy|original) ?(label|class)")
+PERSON = r"(patient|subject|participant|person)"
+NUMBER = r"(id|uuid|guid|identifier|no|nr|number|code|key)"
+# The wider group comes first. `site_id` repeats too, but says nothing of what a sample shows.
+GROUP_NAMES = (
+    re.compile(rf"(.* )?(({PERSON}|pat|pt) ?{NUMBER}|mrn)|{NUMBER} {PERSON}|{PERSON}|pid"),
+    re.compile(rf"(customer|user|case|lesion|slide|exam|group) ?{NUMBER}"),
+)
 WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 SHORTEST_COUNT = 20  # fewer rows may count upwards by chance
+FEWEST_PEOPLE = 8  # under a bare `subject` or `patient`; fewer values are categories
 
 
 def header_names(options: ReadOptions) -> Sequence[str]:
-    return [options.label_column] if options.label_column else HEADER_NAMES
+    given = options.label_column
+    return [given, *given.split(",")] if given else HEADER_NAMES
 
 
-def label_column(sheet: Sheet, options: ReadOptions, fallback: int | None = None) -> int:
-    if options.label_column is not None:
-        return sheet.require(options.label_column, "for --label-column")
-    by_letter = () if sheet.find("x") is not None else ("y",)  # beside x it is a coordinate
-    for names in (*LABEL_NAMES, by_letter):
-        found = [place for name in names if (place := sheet.find(name)) is not None]
-        if found:
-            fallback = found[0] if len(found) == 1 else None
-            break
-    if fallback is None:
-        raise InputError(
-            f"Which column of {sheet.path} is the label? Name it with --label-column. "
-            f"{sheet.offer()} The table needs a row of names above its values."
-        )
-    log.info("The label is the column %s.", quoted(sheet.header[fallback]))
-    return fallback
+def words(name: str) -> str:
+    return WORD_BREAK.sub(" ", name).strip().casefold()
 
 
 def id_columns(sheet: Sheet, options: ReadOptions, free: Collection[int]) -> list[int]:
     """The `free` columns that identify a sample. The one that is to name it comes first."""
     found = [place for place in free if _is_id(sheet, place)]
-    found.sort(
-        key=lambda place: (
-            sheet.header[place].casefold() != "id",
-            _words(sheet.header[place]).partition(" ")[0] in ("", "unnamed"),
-            -len(set(sheet.cells(place))),
+    if len(found) > 1:
+        found.sort(
+            key=lambda place: (
+                sheet.header[place].casefold() != "id",
+                words(sheet.header[place]).partition(" ")[0] in ("", "unnamed"),
+                -sheet.cells(place).count_different(),
+            )
         )
-    )
     if options.id_column is None:
         return found
     chosen = sheet.require(options.id_column, "for --id-column")
     return [chosen, *(place for place in found if place != chosen)]
 
 
-def is_label_name(name: str) -> bool:
-    return bool(OTHER_LABEL_NAME.fullmatch(_words(name)))
+def row_names(sheet: Sheet, ids: Sequence[int]) -> Cells:
+    def by_number(rows: slice) -> pa.Array:
+        return pa.array([f"row {row + 1}" for row in range(rows.start, rows.stop)], TEXT)
 
-
-def _words(name: str) -> str:
-    return WORD_BREAK.sub(" ", name).strip().casefold()
+    return sheet.cells(ids[0]).filled_from(by_number) if ids else Cells.counting(sheet.size)
 
 
 def _is_id(sheet: Sheet, place: int) -> bool:
-    name = _words(sheet.header[place])
+    name, cells = words(sheet.header[place]), sheet.cells(place)
     is_first = not any(sheet.header[:place])
     if not name:
-        return is_first and any(sheet.cells(place))
+        return is_first and any(cells)
     if ID_NAME.fullmatch(name):
         return True
     if MAYBE_ID_NAME.fullmatch(name):
-        return 2 * len(set(sheet.cells(place))) > len(sheet.rows)
-    if not is_first or len(sheet.rows) < SHORTEST_COUNT:
+        return 2 * cells.count_different() > sheet.size
+    if not is_first or sheet.size < SHORTEST_COUNT:
         return False
-    cells = sheet.cells(place)
-    return any(cells == [str(n + start) for n in range(len(cells))] for start in (0, 1))
+    return any(all(cell == str(n) for n, cell in enumerate(cells, start)) for start in (0, 1))
+
+
+def asked_groups(sheet: Sheet, options: ReadOptions, is_test: bool) -> list[int]:
+    """The columns in --group-column. Test data need not have them."""
+    if options.group_column is None:
+        return []
+    return sheet.places([options.group_column], "--group-column", may_lack=is_test)
+
+
+def people_columns(sheet: Sheet, free: Collection[int]) -> list[int]:
+    """The `free` columns whose names say that they tell whose sample it is."""
+    names = {place: words(sheet.header[place]) for place in free}
+    return [
+        place
+        for pattern in GROUP_NAMES
+        for place, name in names.items()
+        if pattern.fullmatch(name)
+        and (ID_NAME.fullmatch(name) or sheet.cells(place).count_different() >= FEWEST_PEOPLE)
+    ]
+
+
+def groupings(
+    sheet: Sheet, asked: Sequence[int], people: Sequence[int], faults: Faults
+) -> list[Grouping]:
+    """An empty cell in a column that was `asked` for is a fault."""
+    for place in asked:
+        text = f"no {quoted(sheet.header[place])} to group it by"
+        for row in np.flatnonzero(sheet.cells(place).array(has_no_value, bool)).tolist():
+            faults.add(row, text)
+    if asked:
+        return [Grouping(sheet.named(asked), partial(_joined, sheet, asked), is_asked_for=True)]
+    return [Grouping(sheet.named([n]), partial(sheet.cells, n), is_person=True) for n in people]
+
+
+def _joined(sheet: Sheet, places: Sequence[int]) -> Collection[str]:
+    if len(places) == 1:
+        return sheet.cells(places[0])
+    rows = zip(*map(sheet.cells, places), strict=True)
+    return ["\0".join(map(name_key, row)) for row in rows]

@@ -2,91 +2,139 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
+from noisy_data.importing.groups import Grouping
 from noisy_data.importing.images.folders import is_image_name
 from noisy_data.importing.listing import Listing, quoted, some
 from noisy_data.importing.options import TABLE_FLAGS, ReadOptions
 from noisy_data.importing.tabular.columns import (
+    asked_groups,
+    groupings,
     header_names,
     id_columns,
-    is_label_name,
-    label_column,
+    people_columns,
+    row_names,
 )
 from noisy_data.importing.tabular.features import read_features
-from noisy_data.importing.tabular.sheet import Sheet, read_sheet
+from noisy_data.importing.tabular.formats import read_sheet
+from noisy_data.importing.tabular.label_columns import (
+    Labels,
+    check_footer,
+    find_labels,
+    is_label_name,
+)
+from noisy_data.importing.tabular.sheet import Sheet
 from noisy_data.schema.columns import CATEGORY, Column
 
 
-def list_table(
-    path: Path, options: ReadOptions, group: str | None = None, like: Sequence[Column] = ()
-) -> Listing:
+@dataclass(frozen=True)
+class Wanted:
+    """What a reader of labelled samples is told beside the user's flags."""
+
+    site: str | None = None  # the column that names each sample's client
+    classes: Sequence[str] = ()  # as far as they are known
+    is_test: bool = False
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What a labelled table's columns are for, apart from the inputs."""
+
+    sheet: Sheet
+    wanted: Wanted
+    labels: Labels
+    site: int | None
+    asked: Sequence[int]  # to group by
+    people: Sequence[int]  # which group samples if none were asked for
+    ids: Sequence[int]
+    rest: Sequence[int]
+
+    def add_to(self, listing: Listing) -> Listing:
+        sheet, faults = self.sheet, listing.faults
+        check_footer(sheet, self.labels, faults, self.wanted.classes)
+        found = groupings(sheet, self.asked, self.people, faults)
+        listing = replace(
+            listing,
+            labels=self.labels.cells,
+            sites=None if self.site is None else sheet.cells(self.site),
+            groupings=found,
+            column=sheet.column,
+        )
+        if not self.ids or self.ids[0] in self.asked:
+            return listing
+        name = quoted(sheet.header[self.ids[0]])
+        advice = f"If rows with one {name} may differ, as visits do, pass it as --group-column."
+        own = [] if self.ids[0] in self.people else [Grouping(name, lambda: listing.names)]
+        return replace(listing, groupings=[*found, *own], ids=listing.names, repeat_advice=advice)
+
+
+def find_roles(
+    sheet: Sheet,
+    options: ReadOptions,
+    wanted: Wanted,
+    inputs: Sequence[int],
+    *,
+    has_features: bool = False,
+) -> Roles:
+    """`inputs` are the columns that are known to be those."""
+    site = None if wanted.site is None else sheet.require(wanted.site, "for --partition")
+    asked = asked_groups(sheet, options, wanted.is_test)
+    ignored = sheet.places(options.ignore, "--ignore", wanted.is_test)
+    free = sheet.others(site, *ignored, *inputs)
+    # A label's column is none of these, so a flag or a usual name overrules them.
+    ids, people = id_columns(sheet, options, free), people_columns(sheet, free)
+    taken = {*ids, *people, *asked}
+    candidates = [place for place in free if place not in taken] or free
+    labels = find_labels(sheet, options, candidates, has_features=has_features)
+    if both := [place for place in asked if place in labels.places]:
+        raise InputError(f"{sheet.named(both)} cannot be both the label and the --group-column.")
+    chosen = ids[:1] if options.id_column is not None else []
+    ids = [place for place in ids if place not in labels.places or place in chosen]
+    people = [place for place in people if place not in labels.places]
+    rest = [place for place in free if place not in taken and place not in labels.places]
+    return Roles(sheet, wanted, labels, site, asked, people, ids, rest)
+
+
+def list_table(path: Path, options: ReadOptions, wanted: Wanted, like: Sequence[Column]) -> Listing:
     """With `like`, the features are those columns, whatever else the table holds."""
-    options.allow_only(*TABLE_FLAGS, "ignore", "categorical", source=f"{path}, a table of features")
-    sheet = read_sheet(path, options, header_names(options))
-    label = label_column(sheet, options)
-    client = None if group is None else sheet.require(group, "for --partition")
-    ignored = named_columns(sheet, options.ignore, "--ignore", may_lack=bool(like))
-    categorical = named_columns(sheet, options.categorical, "--categorical", may_lack=bool(like))
+    options.allow_only(*TABLE_FLAGS, "categorical", source=f"{path}, a table of features")
+    sheet = read_sheet(path, options, header_names(options), streamed=True)
+    categorical = sheet.places(options.categorical, "--categorical", wanted.is_test)
     kinds = _kinds_of(sheet, like)
-    taken = {label, client, *ignored, *kinds}
-    free = [place for place in range(len(sheet.header)) if place not in taken]
-    ids = id_columns(sheet, options, [place for place in free if place not in categorical])
+    roles = find_roles(sheet, options, wanted, [*kinds, *categorical], has_features=True)
+    ids = list(dict.fromkeys([*roles.ids, *roles.people, *roles.asked]))
     if not like:
-        features = _named_features(sheet, [place for place in free if place not in ids])
+        ignored = sheet.places(options.ignore, "--ignore")
+        taken = {*roles.labels.places, roles.site, *ids, *ignored}
+        features = _named_features(sheet, sorted({*roles.rest, *categorical} - taken))
         kinds = {place: CATEGORY if place in categorical else None for place in features}
         if answers := [sheet.header[n] for n in features if is_label_name(sheet.header[n])]:
             log.warning("%s would be a feature. If it is a label, --ignore it.", some(answers))
     if ids:
-        log.info("Ids, and so not features: %s.", some([sheet.header[place] for place in ids]))
-    listing = _listing(sheet, options, kinds, ids)
+        log.info("Ids, and so not features: %s.", sheet.named(ids))
+    listing = _listing(sheet, options, kinds, roles.ids)
     if is_image_name(listing.names[0]):
         log.warning("%s names images. To train on those, pass it as --labels.", path)
-    return with_labels(listing, sheet, label, client, ids)
-
-
-def with_labels(
-    listing: Listing, sheet: Sheet, label: int, client: int | None, ids: Sequence[int]
-) -> Listing:
-    advice = f"If rows may share a {quoted(sheet.header[ids[0]])}, --ignore it." if ids else ""
-    groups = None if client is None else sheet.cells(client)
-    labels = sheet.cells(label)
-    return replace(listing, labels=labels, groups=groups, column=sheet.column, repeat_advice=advice)
+    return roles.add_to(listing)
 
 
 def list_unlabelled_table(path: Path, options: ReadOptions, like: Sequence[Column]) -> Listing:
     sheet = read_sheet(path, options, [column.name for column in like])
     kinds = _kinds_of(sheet, like)
-    free = [place for place in range(len(sheet.header)) if place not in kinds]
-    return _listing(sheet, options, kinds, id_columns(sheet, options, free))
+    return _listing(sheet, options, kinds, id_columns(sheet, options, sheet.others(*kinds)))
 
 
 def _listing(
     sheet: Sheet, options: ReadOptions, kinds: Mapping[int, str | None], ids: Sequence[int]
 ) -> Listing:
-    names = row_names(sheet, ids)
     faults = sheet.faults(options.skip_bad)
-    return Listing(names, faults, lambda: read_features(sheet, kinds, options.decimal, faults))
-
-
-def row_names(sheet: Sheet, ids: Sequence[int]) -> list[str]:
-    numbers = [str(row) for row in range(1, len(sheet.rows) + 1)]
-    if not ids:
-        return numbers
-    return [cell or f"row {row}" for cell, row in zip(sheet.cells(ids[0]), numbers, strict=True)]
-
-
-def named_columns(sheet: Sheet, entries: Sequence[str], flag: str, may_lack: bool) -> list[int]:
-    """An entry is one column's name, or several with commas between them."""
-    return [
-        sheet.require(name, f"for {flag}")
-        for entry in entries
-        for name in ([entry] if sheet.find(entry) is not None else entry.split(","))
-        if not may_lack or sheet.find(name) is not None
-    ]
+    return Listing(
+        row_names(sheet, ids), faults, lambda: read_features(sheet, kinds, options, faults)
+    )
 
 
 def _kinds_of(sheet: Sheet, like: Sequence[Column]) -> dict[int, str | None]:

@@ -16,6 +16,7 @@ from noisy_data.schema.names import commonest, lacking, listed, name_key, union
 from noisy_data.schema.task import Inputs, Task
 
 FAR = 4.0  # deviations between two clients' means, beyond which their units are in doubt
+MEASURED_ROWS = 2_000_000
 KINDS = {NUMBER: "numbers", CATEGORY: "categories"}
 
 
@@ -25,10 +26,13 @@ class TableInput(InputType):
 
     def measured(self, inputs: Inputs) -> Task:
         columns = tuple(
-            describe_column(own.name, cells, None if own.kind == NUMBER else own.categories)
-            for own, cells in zip(self.task.columns, np.asarray(inputs, np.float64).T, strict=True)
+            measured_column(own.name, inputs, place, None if own.kind == NUMBER else own.categories)
+            for place, own in enumerate(self.task.columns)
         )
         return self.task.model_copy(update={"columns": columns})
+
+    def stored_bytes(self, inputs: Inputs) -> int:
+        return 8 * math.prod(inputs.shape)
 
     def recoded(self, inputs: Inputs, own: Task) -> Inputs:
         values = np.array(inputs, np.float64)
@@ -124,6 +128,15 @@ class TableInput(InputType):
             wanted = f"numbers, a row for each sample, of {', '.join(self.headings())}"
             raise InputError(f"The model takes {wanted}, not {array.dtype} of shape {array.shape}.")
         return array
+
+
+def measured_column(name: str, inputs: Any, place: int, categories: Sequence[str] | None) -> Column:
+    """Describe one column of `Values` or `LazyValues`, a part at a time."""
+    parts = [
+        describe_column(name, inputs[start : start + MEASURED_ROWS, place], categories)
+        for start in range(0, len(inputs), MEASURED_ROWS)
+    ]
+    return _pooled_column(parts)
 
 
 def _cell(column: Column, value: float) -> str:

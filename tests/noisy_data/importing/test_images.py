@@ -265,3 +265,28 @@ def test_pixels_are_never_all_in_memory(imported, tmp_path, monkeypatch):
         tracemalloc.stop()
 
     assert peak < shard.inputs.nbytes / 5
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        ("train", "dev", "test"),
+        ("seg_train", "seg_test", "seg_pred"),
+        ("Training Set", "Test Set"),
+        ("trainset2017", "extra"),
+        ("fold1", "fold2"),
+    ],
+)
+def test_splits_never_become_classes(splits, refused, tmp_path):
+    files = [f"{split}/{name}/1.png" for split in splits for name in ("cat", "dog")]
+
+    message = refused(write_images(tmp_path / "scans", files))
+
+    assert f"Pass each by itself: '{tmp_path / 'scans' / splits[0]}' as PATH" in message
+
+
+@pytest.mark.parametrize("classes", [("train", "truck"), ("invalid", "valid"), ("control", "test")])
+def test_a_class_may_be_named_like_a_split(classes, imported, tmp_path):
+    root = write_images(tmp_path / "scans", [f"{name}/1.png" for name in classes])
+
+    assert imported(root).manifest.task.classes == classes

@@ -105,3 +105,21 @@ def test_flags_that_do_not_fit_are_refused(dataset, flags, expected, table, buil
 
     with pytest.raises(fedsift.InputError, match=expected):
         built(dataset, **flags)
+
+
+@pytest.mark.parametrize("tested", [2, 6])
+def test_bare_ids_in_an_npz_file_belong_to_the_training_part(tested, built, tmp_path):
+    ids, test = list("abcdef"), {"x_test": np.ones((tested, 6)), "y_test": [1] * tested}
+    np.savez(tmp_path / "d", x=np.eye(6), y=[0, 1] * 3, ids=ids, **test)
+
+    scene = built(tmp_path / "d.npz", clients=1)
+
+    assert sorted(scene.clients[0].names) == ids
+    assert scene.test.names == [str(n) for n in range(tested)]
+
+
+def test_test_inputs_never_get_the_training_labels(built, tmp_path):
+    np.savez(tmp_path / "d", x=np.eye(2), y=[0, 1], x_test=np.ones((2, 2)))
+
+    with pytest.raises(fedsift.InputError, match="Name it 'y_test'"):
+        built(tmp_path / "d.npz", clients=1)

@@ -1,13 +1,15 @@
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import openpyxl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from noisy_data.importing.tabular import sheet, xlsx
-from noisy_data.importing.tabular.numbers import readings
+from noisy_data.importing.tabular import formats, xlsx
+from noisy_data.importing.tabular.numbers import Readings, readings
 from noisy_data.vocabulary import distinct_names
 from tests.noisy_data.importing.sources import PATIENTS, label_names, write, write_xlsx
 
@@ -117,6 +119,20 @@ def test_any_float_is_read_back(value):
     assert readings(repr(value))[0] == value == readings(repr(value).replace(".", ","))[1]
 
 
+NUMBER_LIKE = st.from_regex(
+    r"[-+]?[0-9]{0,4}([., ][0-9]{1,4}){0,2}([eE]-?[0-9])?%?", fullmatch=True
+)
+
+
+@given(st.lists(NUMBER_LIKE | st.sampled_from(["NA", "1.234e1", "old"]), min_size=1, max_size=5))
+def test_a_block_of_cells_is_read_as_each_cell_is(cells):
+    found = Readings.of(pa.array(cells, pa.large_string()))
+
+    expected = np.array([readings(cell) for cell in cells], object).T
+    np.testing.assert_array_equal(found.fits, np.not_equal(expected, None))
+    np.testing.assert_array_equal(found.values[found.fits], expected[found.fits].astype(float))
+
+
 @given(st.permutations(["Cat", "cat", "DOG", "DOG", "dog", "10", "2.0", " 2"]))
 def test_classes_do_not_depend_on_the_rows_order(cells):
     assert distinct_names(cells) == ("2", "10", "cat", "DOG")
@@ -216,11 +232,15 @@ def test_all_bad_rows_are_listed_and_only_skipped_on_request(clean, imported, re
     assert imported(path, skip_bad=True).manifest == clean.manifest
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS"])
+@pytest.mark.parametrize("limit", ["bytes", "rows", "cells"])
 def test_a_table_past_a_limit_is_refused(limit, refused, tmp_path, monkeypatch):
-    monkeypatch.setattr(sheet, limit, 4)
+    monkeypatch.setattr(formats, "STREAMED", replace(formats.STREAMED, **{limit: 4}))
 
     assert "over the limit" in refused(write(tmp_path / "t.csv", PATIENTS))
+
+
+def test_too_many_columns_are_refused(refused, tmp_path):
+    assert "20,000 columns" in refused(write(tmp_path / "t.csv", "a," * 20_000 + "label\n1"))
 
 
 def test_a_workbook_that_unpacks_to_too_much_is_refused(refused, tmp_path, monkeypatch):

@@ -1,0 +1,162 @@
+"""Where a table has its labels: in one column, in one for each annotator, or one for each class."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from fedsift_base.errors import InputError
+from fedsift_base.events import log
+from noisy_data.importing.cells import Cells
+from noisy_data.importing.labels import majority, several
+from noisy_data.importing.listing import Faults, quoted
+from noisy_data.importing.options import ReadOptions
+from noisy_data.importing.tabular.columns import words
+from noisy_data.importing.tabular.numbers import readings
+from noisy_data.importing.tabular.sheet import NAME_THEM, Sheet
+from noisy_data.schema.names import name_key
+
+LABEL_NAMES = (("label", "labels"), ("class", "class_name", "target", "diagnosis", "outcome"))
+OTHER_LABEL_NAME = re.compile(r"(true|clean|correct|gold|noisy|original) ?(label|class)")
+WHO = r"(annotator|rater|reader|labell?er|coder|grader|reviewer|observer|expert|judge|worker|vote)"
+ANNOTATOR_NAME = re.compile(rf"(label )?{WHO}( ?\d+| [a-z])( label)?")
+NAMED_ANNOTATOR = re.compile(rf"{WHO} (?!(id|name|notes?|comments?)$)\w+")
+PREFIXED = re.compile(r"(?:label|class)(?:[ _.:=-]+|(?=\d))(.+)", re.IGNORECASE)
+MARKS = {"": 0, "0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "x": 1}
+TOTAL = re.compile(
+    r"(grand |sub ?)?(totale?s?|totaal|totalt|sum|summe|somme|suma|gesamt(summe|ergebnis)?"
+    r"|mean|average|median|count)( \w+){0,3}"
+)
+FOOTER_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Labels:
+    cells: Cells
+    places: Sequence[int]
+
+
+def find_labels(
+    sheet: Sheet, options: ReadOptions, free: Sequence[int], *, has_features: bool
+) -> Labels:
+    """Look among the `free` columns. Without features, those can only be labels or notes."""
+    if options.label_column is not None:
+        places = sheet.places([options.label_column], "--label-column")
+        if len(places) > 1:
+            return _combined(sheet, places)
+        _check_header(sheet, places[0])
+        return Labels(sheet.cells(places[0]), places)
+    named = [place for place in free if sheet.header[place]]
+    usual = ([n for name in names if (n := sheet.find(name)) is not None] for names in LABEL_NAMES)
+    found = list(sheet.answers) if len(sheet.answers) == 1 else []
+    if found and sheet.find("label") in (None, *found):
+        return _single(sheet, found)
+    if found := found + next(filter(None, usual), []):
+        return _single(sheet, found)
+    for pattern in (ANNOTATOR_NAME, NAMED_ANNOTATOR):
+        if len(places := [n for n in named if pattern.fullmatch(words(sheet.header[n]))]) > 1:
+            return _combined(sheet, places)
+    if sheet.find("x") is None and (y := sheet.find("y")) is not None:  # beside x, a coordinate
+        found = [y]
+    prefixed = [place for place in named if PREFIXED.fullmatch(sheet.header[place])]
+    marked = [n for n in (prefixed if has_features else named) if _is_marks(sheet.cells(n))]
+    if len(marked) > 1 and not (found and has_features) and _is_one_hot(sheet, marked):
+        return _by_class(sheet, marked)
+    if len(marked) > 1 and not found:
+        raise _marks_unclear(sheet, marked)
+    if not found and len(prefixed) > 1 and all(sheet.header[n][-1].isdigit() for n in prefixed):
+        return _combined(sheet, prefixed)
+    return _single(sheet, found or ([] if has_features else named))
+
+
+def is_label_name(name: str) -> bool:
+    return any(pattern.fullmatch(words(name)) for pattern in (OTHER_LABEL_NAME, ANNOTATOR_NAME))
+
+
+def _single(sheet: Sheet, places: Sequence[int]) -> Labels:
+    if len(places) != 1:
+        raise InputError(
+            f"Which column of {sheet.path} is the label? Name it with --label-column, or name one "
+            f"for each annotator or class, with commas between them. {sheet.offer()}"
+        )
+    log.info("The label is the column %s.", sheet.named(places))
+    return Labels(sheet.cells(places[0]), places)
+
+
+def _combined(sheet: Sheet, places: Sequence[int]) -> Labels:
+    names = [words(sheet.header[place]) for place in places]
+    are_people = all(ANNOTATOR_NAME.fullmatch(n) or NAMED_ANNOTATOR.fullmatch(n) for n in names)
+    if not are_people and all(_is_marks(sheet.cells(place)) for place in places):
+        if not _is_one_hot(sheet, places):
+            raise _marks_unclear(sheet, places)
+        return _by_class(sheet, places)
+    log.info("The label is the one with most votes in %s.", sheet.named(places))
+    votes = zip(*map(sheet.cells, places), strict=True)
+    return Labels(Cells.of(list(map(lru_cache(2**16)(majority), votes))), places)
+
+
+def _is_marks(cells: Cells) -> bool:
+    return all(_mark(cell) is not None for cell in cells.counts())
+
+
+def _mark(cell: str) -> int | None:
+    value = MARKS.get(name_key(cell), readings(cell)[0])
+    return int(value) if value in (0, 1) else None
+
+
+def _is_one_hot(sheet: Sheet, places: Sequence[int]) -> bool:
+    """A few rows may have no class or several. They are then named as faults."""
+    marks = sum(sheet.cells(place).array(_mark, np.int16) for place in places)
+    return bool(np.mean(marks == 1) >= 0.8)
+
+
+def _by_class(sheet: Sheet, places: Sequence[int]) -> Labels:
+    log.info("The label is the marked one of the columns %s.", sheet.named(places))
+    names = [sheet.header[place] for place in places]
+    if all(found := [PREFIXED.fullmatch(name) for name in names]):
+        names = [match[1] for match in found if match]
+
+    @lru_cache(2**16)
+    def label(row: tuple[str, ...]) -> str:
+        return several([name for name, cell in zip(names, row, strict=True) if _mark(cell)])
+
+    return Labels(Cells.of(list(map(label, zip(*map(sheet.cells, places), strict=True)))), places)
+
+
+def _marks_unclear(sheet: Sheet, places: Sequence[int]) -> InputError:
+    return InputError(
+        f"In {sheet.path}, many rows mark none or several of {sheet.named(places)}. If these are "
+        "classes, a sample has several labels, and a model learns only one: name one column with "
+        "--label-column, or only those that exclude each other. If they are annotators' votes, "
+        "call them annotator_1, annotator_2 and so on."
+    )
+
+
+def _check_header(sheet: Sheet, label: int) -> None:
+    """A flag may name a cell of the first row, which would then be lost as the header."""
+    name, count = sheet.header[label], len(sheet.header)
+    if count > 2 and any(sheet.header == tuple(map(str, range(n, n + count))) for n in (0, 1)):
+        log.warning("The first row of %s counts its columns, and is read as names.", sheet.path)
+    elif not any(name.casefold() in names for names in LABEL_NAMES) and (
+        all(readings(each) != (None, None) for each in sheet.header)
+        or name_key(name) in map(name_key, sheet.cells(label).counts())
+    ):
+        raise InputError(
+            f"The first row of {sheet.path} looks like a sample, and {quoted(name)} like one of "
+            f"its values. {NAME_THEM} If that row is the header, rename the column."
+        )
+
+
+def check_footer(sheet: Sheet, labels: Labels, faults: Faults, classes: Sequence[str]) -> None:
+    """Add a fault for a row of totals. A word such as Total is a class if other rows have it."""
+    last = np.arange(max(sheet.size - FOOTER_ROWS, 0), sheet.size)
+    first = next(place for place, name in enumerate(sheet.header) if name)
+    known = set(map(name_key, classes))
+    for cells in (labels.cells, *([] if first in labels.places else [sheet.cells(first)])):
+        for row, cell in zip(last.tolist(), cells.take(last), strict=True):
+            is_total = TOTAL.fullmatch(words(cell)) and name_key(cell) not in known
+            is_bare = cells is labels.cells or " " not in words(cell).removeprefix("grand ")
+            if is_total and is_bare and row not in faults and cells.counts()[cell] <= 1:
+                faults.add(row, f"{quoted(cell)} marks a row of totals, and not a sample")

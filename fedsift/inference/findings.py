@@ -21,6 +21,10 @@ from noisy_learning.label_quality.skill import agreement, skill_of
 
 WEAK_SKILL = 0.7
 FEWEST_JUDGED = 200  # samples; on fewer, a model's skill cannot be told
+CANNOT_TELL = (
+    "The audit cannot tell which labels are wrong, so it flags none: the features predict unseen "
+    "labels no better than their shares do. It needs more samples, or features that show the class."
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ class Findings:
     labels: Ints
     verdicts: Verdicts
     is_model_weak: bool
-    basis: Basis | None = None
+    basis: Basis | None = None  # of a network's verdicts
+    can_tell: bool = True
 
     @cached_property
     def names(self) -> list[str]:
@@ -64,6 +69,8 @@ class Findings:
         return [NOTES[self.basis]] if self.basis in NOTES else []
 
     def cautions(self) -> list[str]:
+        if not self.can_tell:
+            return [CANNOT_TELL]
         if self.basis in CAUTIONS:
             return [CAUTIONS[self.basis]]
         weak = (
@@ -80,8 +87,8 @@ def examine(model: TrainedModel, shard: Shard) -> Findings:
     for position, name in zip(positions, own.classes, strict=True):
         classes[position] = name
     labels = positions[shard.labels]
-    if verdicts := leave_one_out(model, shard, labels):
-        return Findings(shard, classes, labels, verdicts, False)
+    if judged := leave_one_out(model, shard, labels):
+        return Findings(shard, classes, labels, judged[0], False, can_tell=judged[1])
     logits, verdicts, basis = judge_network(model, shard, labels)
     counts = agreement(torch.from_numpy(logits), torch.from_numpy(labels)) * len(labels)
     size, agreeing, _, by_chance = counts

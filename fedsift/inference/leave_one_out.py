@@ -12,13 +12,18 @@ from noisy_data.schema.task import Ints
 from noisy_data.storage.shard import Shard
 from noisy_learning.label_quality.audit import Verdicts
 from noisy_learning.linear.audit import audit
+from noisy_learning.linear.groups import with_groups
+from noisy_learning.linear.noise import can_tell
 from noisy_learning.linear.record import fitted_labels
 
 SUREST = 1e-12  # keeps the log odds finite
 
 
-def leave_one_out(model: TrainedModel, shard: Shard, labels: Ints) -> Verdicts | None:
-    """Judge each of the `labels` by the pooled head without its sample. None for other runs."""
+def leave_one_out(model: TrainedModel, shard: Shard, labels: Ints) -> tuple[Verdicts, bool] | None:
+    """Judge each of the `labels` by the pooled head without its sample, or its whole group.
+
+    Also return whether the head knows enough to tell. Return None for other runs.
+    """
     file = folder_of(model) / AUDIT
     if RunConfig.read(folder_of(model)).settings.get("strategy") != "lbfgs":
         return None
@@ -30,5 +35,7 @@ def leave_one_out(model: TrainedModel, shard: Shard, labels: Ints) -> Verdicts |
         ) from error
     fitted = fitted_labels(stored, shard, labels)
     own = {} if fitted is None else {"fitted_labels": fitted}
-    found = audit(features_of_shard(model, shard), labels, stored | own, fitted is not None)
-    return Verdicts(logit(np.clip(found.wrong, SUREST, 1 - SUREST)), found.suggested, found.flagged)
+    judge = with_groups(stored | own, shard.groups)
+    found = audit(features_of_shard(model, shard), labels, judge, fitted is not None)
+    log_odds = logit(np.clip(found.wrong, SUREST, 1 - SUREST))
+    return Verdicts(log_odds, found.suggested, found.flagged), can_tell(judge)

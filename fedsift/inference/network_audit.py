@@ -56,7 +56,7 @@ def judge_network(model: TrainedModel, shard: Shard, labels: Ints) -> tuple[Rows
         logits = logits_of_shard(model, shard)
         return logits, find_wrong_labels(logits, labels), Basis.UNSEEN
     logits, features, inputs = recorded(model, lambda scorer: logits_of_shard(scorer, shard))
-    return logits, *cross_check(logits, features, inputs, labels)
+    return logits, *cross_check(logits, features, inputs, labels, shard.groups)
 
 
 def recorded(

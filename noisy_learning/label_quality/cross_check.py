@@ -24,6 +24,8 @@ CONFIRMED = 0.98  # of the network's sure flags, by a head that is as good
 STRAY_DISPUTES, STRAY_MISSES = (2, 0.01), (3, 0.04)
 DISPUTED_IN_ERROR = 0.2  # of its misses there, so that a weak head is allowed more
 
+Judge = Callable[[Floats, Ints, Ints | None], Opinion]
+
 
 class Basis(Enum):
     """What the verdicts rest on."""
@@ -37,7 +39,11 @@ class Basis(Enum):
 
 
 def cross_check(
-    logits: Floats, features: Floats | None, inputs: Floats, labels: Ints
+    logits: Floats,
+    features: Floats | None,
+    inputs: Floats,
+    labels: Ints,
+    groups: Ints | None = None,
 ) -> tuple[Verdicts, Basis]:
     """Judge one shard's labels. `features` and `inputs` are samples x any width."""
     verdicts, basis = find_wrong_labels(logits, labels), Basis.OUTPUTS
@@ -48,22 +54,25 @@ def cross_check(
     if kinds < 2 or len(rows) < max(FEWEST_SAMPLES, FEWEST_PER_LABEL * kinds):
         return verdicts, Basis.TOO_FEW
 
-    def of_all(judge: Callable[[Floats, Ints], Opinion], of: Floats, first: Opinion) -> Verdicts:
-        each = [first.verdicts, *(judge(of[part], labels[part]).verdicts for part in parts[1:])]
+    def ask(judge: Judge, of: Floats, part: Ints) -> Opinion:
+        return judge(of[part], labels[part], None if groups is None else groups[part])
+
+    def of_all(judge: Judge, of: Floats, first: Opinion) -> Verdicts:
+        each = [first.verdicts, *(ask(judge, of, part).verdicts for part in parts[1:])]
         order = shuffled.argsort()
         log_odds = np.concatenate([part.log_odds for part in each])[order]
         return Verdicts(log_odds, np.concatenate([part.suggested for part in each])[order])
 
     own = verdicts
     if features is not None:
-        head = linear_opinion(features[rows], labels[rows])
+        head = ask(linear_opinion, features, rows)
         sure = own.log_odds[rows] > SURE
         if head.verdicts.flagged[sure].sum() >= CONFIRMED * sure.sum():
             is_known = np.bincount(predicted)[predicted] >= FEWEST_IN_CLASS * len(parts)
             verdicts = _more_suspicious(own, of_all(linear_opinion, features, head), is_known)
             basis = Basis.FEATURES
 
-    head = kernel_opinion(inputs[rows], labels[rows])
+    head = ask(kernel_opinion, inputs, rows)
     missed = head.is_surer & (head.predicted != labels[rows])
     flagged = head.is_surer & verdicts.flagged[rows]
     disputed = missed & (head.verdicts.log_odds > SURE)

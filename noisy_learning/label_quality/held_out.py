@@ -10,6 +10,7 @@ from noisy_learning.label_quality.audit import Verdicts
 from noisy_learning.linear import pooled, ridge, server
 from noisy_learning.linear.audit import audit
 from noisy_learning.linear.features import Floats
+from noisy_learning.linear.groups import group_scores, with_groups
 
 LANDMARKS = 512
 LEAST_EIGENVALUE = 1e-4
@@ -25,14 +26,15 @@ class Opinion:
     is_surer: NDArray[np.bool_]  # in the surer half of its predicted class
 
 
-def linear_opinion(features: Floats, labels: Ints) -> Opinion:
+def linear_opinion(features: Floats, labels: Ints, groups: Ints | None = None) -> Opinion:
     """Judge by leave-one-out. The head knows only the classes that occur among the labels."""
     present, given = np.unique(labels, return_inverse=True)
     if len(present) == 1:
         cleared = Verdicts(np.full(len(labels), -np.inf), labels)
         return Opinion(cleared, labels, np.zeros(len(labels), bool))
     start = server.start(1, features.shape[1], len(present))
-    head = server.judge(pooled.train(start, [(features, given)], until="gradient"))
+    state = pooled.train(start, [(features, given)], until="gradient", groups=groups)
+    head = with_groups(server.judge(state), groups)
     others = audit(features, given, head, trained_on=True).probabilities + LEAST_PROBABILITY
     own = np.arange(len(given)), given
     right, others[own] = others[own], 0
@@ -40,15 +42,18 @@ def linear_opinion(features: Floats, labels: Ints) -> Opinion:
     verdicts = Verdicts(log_odds, np.where(log_odds > 0, present[others.argmax(1)], labels))
 
     head["fitted"] = np.array(True)
-    leverages, _ = ridge.leverages_and_errors(features, given, head)
-    scores = ridge.held_out_scores(features, given, head, leverages)
+    if groups is None:
+        leverages, _ = ridge.leverages_and_errors(features, given, head)
+        scores = ridge.held_out_scores(features, given, head, leverages)
+    else:
+        scores = group_scores(features, given, head)
     scores += head["label_counts"] / len(given)
     return Opinion(verdicts, present[scores.argmax(1)], _surer_half(scores))
 
 
-def kernel_opinion(inputs: Floats, labels: Ints) -> Opinion:
+def kernel_opinion(inputs: Floats, labels: Ints, groups: Ints | None = None) -> Opinion:
     """The same with a Gaussian kernel, for inputs such as pixels where classes are not linear."""
-    return linear_opinion(_kernel_features(inputs), labels)
+    return linear_opinion(_kernel_features(inputs), labels, groups)
 
 
 def _kernel_features(inputs: Floats) -> Floats:

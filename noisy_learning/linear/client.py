@@ -11,6 +11,7 @@ import numpy as np
 from noisy_data.schema.task import Ints
 from noisy_learning.arrays import Arrays
 from noisy_learning.linear.features import Floats, centred_blocks, one_hot
+from noisy_learning.linear.groups import GROUPS, group_errors, group_scores
 from noisy_learning.linear.noise import (
     class_probabilities,
     clean_client_odds,
@@ -22,6 +23,7 @@ from noisy_learning.linear.ridge import PENALTIES, held_out_scores, leverages_an
 Operation = Callable[[Floats, Ints, Arrays, Arrays], Arrays]
 
 SINGLE_PRECISION = ("gram", "joints", "gradient", "curvature")  # the large replies
+DECOMPOSITION = ("basis", "spectrum", "penalties", "projected_sums")
 
 
 def moments(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arrays:
@@ -51,6 +53,8 @@ def gram(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arra
 
 def penalty(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arrays:
     """Ridge's leave-one-out squared error at each penalty."""
+    if _has_groups(request, cache):
+        return {"errors": group_errors(features, labels, request)}
     cache["leverages"], errors = leverages_and_errors(features, labels, request)
     return {"errors": errors}
 
@@ -171,11 +175,23 @@ def _hessian(features: Floats, request: Arrays) -> Floats:
     return total[np.triu_indices(len(total))].astype(np.float32)
 
 
-def _class_scores(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Floats:
+def _has_groups(request: Arrays, cache: Arrays) -> bool:
+    """If so, cache the decomposition, which later requests lack."""
+    if GROUPS not in request or not request["fitted"]:
+        return False
     if "basis" in request:
-        cache["leverages"], _ = leverages_and_errors(features, labels, request)
+        cache.update({name: request[name] for name in DECOMPOSITION})
+    return True
+
+
+def _class_scores(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Floats:
     fitted = request.get("fitted_labels", labels)  # they differ once some have been corrected
-    scores = held_out_scores(features, fitted, request, cache["leverages"])
+    if _has_groups(request, cache):
+        scores = group_scores(features, fitted, cache | request)
+    else:
+        if "basis" in request:
+            cache["leverages"], _ = leverages_and_errors(features, labels, request)
+        scores = held_out_scores(features, fitted, request, cache["leverages"])
     return np.asarray(scores @ request["unmixing"] + request["offsets"])
 
 

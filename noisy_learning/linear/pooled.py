@@ -10,27 +10,31 @@ from noisy_learning.linear import server
 from noisy_learning.linear.audit import Audit, audit
 from noisy_learning.linear.client import OPERATIONS
 from noisy_learning.linear.features import Floats
+from noisy_learning.linear.groups import with_groups
 
 Shards = Sequence[tuple[Floats, Ints]]
 
 
-def exchange(state: Arrays, shards: Shards, caches: dict[int, Arrays]) -> Arrays:
+def exchange(
+    state: Arrays, shards: Shards, caches: dict[int, Arrays], groups: Ints | None = None
+) -> Arrays:
     """Make one exchange with the clients whose caches are given, and return the next state."""
     sums: Arrays = {}
     answered = []
     for client, cache in caches.items():
         if (request := server.request(state, client)) is not None:
+            request = with_groups(request, groups)
             reply = OPERATIONS[server.operation(state)](*shards[client], request, cache)
             add_weighted(sums, reply, np.float64(1))
             answered.append(client)
     return server.advance(state, sums, answered)
 
 
-def train(state: Arrays, shards: Shards, until: str = "") -> Arrays:
-    """Go on to the end, or stop before the operation `until`."""
+def train(state: Arrays, shards: Shards, until: str = "", groups: Ints | None = None) -> Arrays:
+    """Go on to the end, or stop before the operation `until`. `groups` are a lone shard's."""
     caches: dict[int, Arrays] = {client: {} for client in range(len(shards))}
     while not server.done(state) and server.operation(state) != until:
-        state = exchange(state, shards, caches)
+        state = exchange(state, shards, caches, groups)
     return state
 
 

@@ -3,13 +3,16 @@
 from array import array
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
+from noisy_data.importing.groups import Grouping
 from noisy_data.importing.images.decoding import Decoded, read_image, upright_size
+from noisy_data.importing.images.dicom import patient_of
 from noisy_data.importing.images.folders import find_files, is_image_name, shown
 from noisy_data.importing.images.loading import Target, load_images
 from noisy_data.importing.images.matching import FileFinder
@@ -131,7 +134,12 @@ def _listing(
             subject = quoted(names[row]) if named else "the file"
             raise UnreadableImageError(f"{subject} {error}") from error
 
-    return Listing(names, faults, lambda: load_images(rows, size_of, read, target, faults))
+    def patients() -> list[str]:
+        return [file and patient_of(f"{root}/{file}") for file in files]
+
+    load = partial(load_images, rows, size_of, read, target, faults)
+    by_patient = Grouping("DICOM Patient ID", patients, is_person=True)
+    return Listing(names, faults, load, groupings=[by_patient])
 
 
 def _file_column(root: Path, sheet: Sheet, options: ReadOptions, find: FileFinder) -> int:

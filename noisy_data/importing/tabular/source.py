@@ -61,7 +61,7 @@ class Roles:
             listing,
             labels=self.labels.cells,
             sites=None if self.site is None else sheet.cells(self.site),
-            groupings=found,
+            groupings=[*found, *listing.groupings],
             column=sheet.column,
         )
         if not self.ids or self.ids[0] in self.asked:

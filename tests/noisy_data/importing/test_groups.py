@@ -7,6 +7,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import fedsift
 from noisy_data.storage.scene import open_scene
 from tests.noisy_data.importing.sources import write, write_images
+from tests.noisy_data.importing.test_dicom import write_dicom
 
 VISITS = 5
 
@@ -111,3 +112,15 @@ def test_a_label_sheet_and_an_npz_file_have_groups_and_corrections_keep_them(imp
     assert shard.groups[0] == shard.groups[2] != shard.groups[1]
     assert (imported(tmp_path / "d.npz", group_column="who").groups == shard.groups).all()
     assert (imported(shard.folder, corrections=corrections).groups == shard.groups).all()
+
+
+def test_dicom_files_group_by_their_patient(imported, tmp_path):
+    for n in range(12):
+        path = tmp_path / "scans" / "ab"[n % 2] / f"{n}.dcm"
+        write_dicom(path, np.full((4, 4), n, np.uint16), PatientID=f"MRN-{n // 3}")
+
+    shard = imported(tmp_path / "scans", holdout=0.25)
+
+    assert len({int(name[2:-4]) // 3 for name in shard.holdout().names}) == 1
+    assert (shard.manifest.size, len(set(shard.groups))) == (9, 3)
+    assert not any(b"MRN" in file.read_bytes() for file in shard.folder.rglob("*.*"))

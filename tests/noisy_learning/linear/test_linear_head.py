@@ -7,6 +7,7 @@ from noisy_learning.linear import pooled, ridge, server
 from noisy_learning.linear.audit import audit
 from noisy_learning.linear.client import OPERATIONS, reply_shapes
 from noisy_learning.linear.features import with_splines
+from noisy_learning.linear.groups import group_errors, group_scores
 from noisy_learning.linear.noise import one_sided_odds
 
 
@@ -63,6 +64,22 @@ def test_scores_equal_those_of_ridge_refitted_without_the_sample():
         refitted = Ridge(known["penalties"][known["choice"]]).fit(others, targets)
         expected = refitted.predict(features[[row]])[0] - targets.mean(0)
         np.testing.assert_allclose(scores[row], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("width", [3, 30])
+def test_scores_equal_those_of_ridge_refitted_without_the_group(width):
+    features, labels = blobs(30, width=width)
+    shards, groups = [(features, labels)], np.random.default_rng(0).geometric(0.25, 30)
+    state = pooled.train(begin(shards), shards, until="noise", groups=groups)
+    known = server.judge(state) | {"groups": groups}
+    scores, error = group_scores(features, labels, known), 0
+    for rows in (groups == group for group in set(groups)):
+        targets = np.eye(4)[labels]
+        refitted = Ridge(known["penalties"][known["choice"]]).fit(features[~rows], targets[~rows])
+        expected = refitted.predict(features[rows])
+        np.testing.assert_allclose(scores[rows], expected - targets[~rows].mean(0), atol=1e-3)
+        error += np.square(expected - targets[rows]).sum()
+    assert group_errors(features, labels, known)[known["choice"]] == pytest.approx(error, rel=1e-3)
 
 
 def next_class_noise(labels, rate=0.4):

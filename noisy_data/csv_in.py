@@ -17,6 +17,7 @@ from noisy_data.input_files import reading
 
 SEPARATORS = "\t;|,"  # a tie goes to the first: beside the others, a comma is a decimal mark
 DECLARED_SEPARATOR = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
+BINARY = re.compile(r".*\0[^\0\s,;|\"]")  # zeros in the first line, and not as padding
 SAMPLED_ROWS, PIECE = 200, 2**20
 END_OF_FILE = "\x1a"  # DOS's
 
@@ -31,7 +32,7 @@ class TextFile:
         self.path, self._file = path, file
         self._fix = "Save it as CSV in UTF-8" + ("." if encoding else ", or pass --encoding.")
         file.seek(0)
-        self._encoding = json.detect_encoding(file.read(4))  # by its mark or zero bytes, or UTF-8
+        self._encoding: str = json.detect_encoding(file.read(4))  # by its mark or zero bytes
         if self._encoding == "utf-8":
             try:
                 if all(piece.isascii() for piece in self._decoded()):
@@ -43,7 +44,7 @@ class TextFile:
                 if not encoding:
                     log.info("%s is not UTF-8, and is read as Windows-1252 (see --encoding).", path)
         with reading(f"{path} as text", self._fix):
-            if "\0" in next(self._decoded(), "").partition("\n")[0]:
+            if BINARY.match(next(self._decoded(), "")):
                 raise InputError(f"{path} is not text. Save it as CSV or xlsx.")
         self.start = next(self.pieces(), "")
 

@@ -10,6 +10,7 @@ import numpy as np
 from noisy_data.schema.names import name_key, tidy
 from noisy_data.schema.task import Ints
 
+FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 DIGITS = re.compile(r"([0-9]{1,100})")
 WHOLE_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})([.,]0+|[.,][0-9]{1,30}[eE][+-][0-9]{2})?")
 
@@ -34,21 +35,22 @@ def distinct_names(cells: Iterable[str]) -> tuple[str, ...]:
 
 
 def whole_number(text: str) -> str:
-    """1 for 1.0000, +1 or 1.0e+00, as programs print it. Any other text stays as it is."""
-    match = WHOLE_NUMBER.fullmatch(text := tidy(text))
+    """1 for 1.0000, +1 or 1.0e+00, as programs print it. Other text loses only full width."""
+    match = WHOLE_NUMBER.fullmatch(text := tidy(text.translate(FULL_WIDTH)))
     if not match or (value := Decimal(text.replace(",", "."))) != int(value):
         return text
     return str(int(value))
 
 
 def respellings(cells: Collection[str], classes: Sequence[str] = ()) -> dict[str, str]:
-    """The cells that spell a whole number otherwise than the `classes` or other cells do."""
+    """The cells that spell a number, or a word in full width, otherwise than is usual."""
     listed, present = set(map(tidy, classes)), set(map(tidy, cells))
     spelt = {whole_number(name): name for name in classes}
     found = {}
     for cell in cells:
         whole = whole_number(cell)
-        is_unclear = cell.startswith("+") or cell[-4:] in (".000", ",000")  # a thousand?
+        # These change only to meet another spelling. 1.000 may be a thousand.
+        is_unclear = cell[:1] == "+" or cell[-4:] in (".000", ",000") or not cell.isascii()
         if tidy(cell) not in listed and (not is_unclear or whole in spelt or whole in present):
             found[cell] = spelt.get(whole, whole)
     return {cell: name for cell, name in found.items() if name != tidy(cell)}

@@ -22,7 +22,8 @@ FEW_CLASSES = 20  # so many are believable in a source of any size
 MOST_OFFERED = 30
 MAYBE_CLASSES = frozenset({"na", "none", "missing", "unknown"})  # but not among numbers
 SIGNS = frozenset({"-", "--", "\u2013", "\u2014"})  # classes beside +
-TIED = "#TIED! "  # begins the cell that stands for a tied vote
+FAULT = "\0"  # begins a cell that says why several columns or rows give no label
+TIED = f"{FAULT}the annotators are tied between "
 QUOTED_LIST = re.compile(r"""(\{"choices": *)?[\[({] *["'].*["'] *, *["'].*["'] *[\])}]\}?""")
 REGIONS = re.compile(r'\[\{".*\}\]', re.DOTALL)
 LIST_IT = "If such a label is a class, list all the classes in --classes."
@@ -63,8 +64,8 @@ def label_fault(label: str, is_known: bool, classes: Sequence[str]) -> str | Non
         return "no label"
     if ERROR_CELL.fullmatch(label):
         return f"the label is {describe_error(label)}"
-    if label.startswith(TIED):
-        return f"the annotators are tied between {label.removeprefix(TIED)}"
+    if label.startswith(FAULT):
+        return label.removeprefix(FAULT)
     if is_known:
         return None
     hint = suggest(label, classes) if len(classes) <= MOST_OFFERED else ""
@@ -139,7 +140,7 @@ def _check_several(
 def _lists(labels: list[str], classes: Sequence[str]) -> set[str]:
     """A bar or a semicolon suggests a list. After other marks, every part must be a label too."""
     found = {each for each in labels if QUOTED_LIST.fullmatch(each) or REGIONS.fullmatch(each)}
-    plain = {label: name_key(label).strip("[]{}") for label in labels if not label.startswith(TIED)}
+    plain = {label: name_key(label).strip("[]{}") for label in labels if FAULT not in label}
     alone = {*plain.values(), *map(name_key, classes)} - {""}
     for mark in "|;,+&/ ":
         split = {

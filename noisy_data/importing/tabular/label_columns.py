@@ -10,7 +10,7 @@ import numpy as np
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
 from noisy_data.importing.cells import Cells
-from noisy_data.importing.labels import majority, several
+from noisy_data.importing.labels import FAULT, majority, several
 from noisy_data.importing.listing import Faults, quoted
 from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.tabular.columns import words
@@ -29,6 +29,7 @@ TOTAL = re.compile(
     r"(grand |sub ?)?(totale?s?|totaal|totalt|sum|summe|somme|suma|gesamt(summe|ergebnis)?"
     r"|mean|average|median|count)( \w+){0,3}"
 )
+MOSTLY = 0.8
 FOOTER_ROWS = 5
 
 
@@ -98,7 +99,10 @@ def _combined(sheet: Sheet, places: Sequence[int]) -> Labels:
 
 
 def _is_marks(cells: Cells) -> bool:
-    return all(_mark(cell) is not None for cell in cells.counts())
+    """A stray cell is a fault of its row, and does not take its class away."""
+    counts = cells.counts()
+    stray = sum(count for cell, count in counts.items() if _mark(cell) is None)
+    return stray <= (1 - MOSTLY) * (counts.total() - counts[""])
 
 
 def _mark(cell: str) -> int | None:
@@ -108,8 +112,8 @@ def _mark(cell: str) -> int | None:
 
 def _is_one_hot(sheet: Sheet, places: Sequence[int]) -> bool:
     """A few rows may have no class or several. They are then named as faults."""
-    marks = sum(sheet.cells(place).array(_mark, np.int16) for place in places)
-    return bool(np.mean(marks == 1) >= 0.8)
+    marks = sum(sheet.cells(n).array(lambda cell: _mark(cell) == 1, np.int16) for n in places)
+    return bool(np.mean(marks == 1) >= MOSTLY)
 
 
 def _by_class(sheet: Sheet, places: Sequence[int]) -> Labels:
@@ -120,6 +124,8 @@ def _by_class(sheet: Sheet, places: Sequence[int]) -> Labels:
 
     @lru_cache(2**16)
     def label(row: tuple[str, ...]) -> str:
+        if stray := [cell for cell in row if _mark(cell) is None]:
+            return f"{FAULT}{quoted(stray[0])} is neither 0 nor 1"
         return several([name for name, cell in zip(names, row, strict=True) if _mark(cell)])
 
     return Labels(Cells.of(list(map(label, zip(*map(sheet.cells, places), strict=True)))), places)

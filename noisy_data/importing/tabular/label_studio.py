@@ -11,6 +11,7 @@ from fedsift_base.events import log
 from noisy_data.csv_in import TextFile
 from noisy_data.importing.cells import Cells
 from noisy_data.importing.labels import majority
+from noisy_data.importing.tabular.columns import words
 from noisy_data.importing.tabular.sheet import IN_MEMORY, Sheet
 from noisy_data.importing.tabular.workbooks import cell_text
 from noisy_data.input_files import reading
@@ -55,7 +56,8 @@ def _records(entry: Record, number: int, answers: dict[str, None]) -> Iterator[R
         for result in annotation.get("result", ()):
             if "from_name" in result:
                 # The data may hold an older label under the same name.
-                name = result["from_name"] + " (annotated)" * (result["from_name"] in entry["data"])
+                name = tidy(result["from_name"])
+                name += " (annotated)" * (name in entry["data"])
                 results[name].append(result["value"])
                 if "choices" in result["value"]:
                     answers[name] = None
@@ -77,16 +79,19 @@ def _text(value: Any) -> str:
     text = (
         json.dumps(value, ensure_ascii=False) if type(value) in (list, dict) else cell_text(value)
     )
-    return text.strip().encode(errors="replace").decode()  # JSON can hold half a character
+    return (
+        text.replace("\0", "").strip().encode(errors="replace").decode()
+    )  # JSON can hold half a character
 
 
 def by_task(sheet: Sheet) -> Sheet:
     """Where a sample's annotations differ, most votes win. Other tables are left as they are."""
-    if sheet.overlong or not set(MARKS) <= set(sheet.header):
+    names = [words(name).replace(" ", "_") for name in sheet.header]
+    if sheet.overlong or not set(MARKS) <= set(names):
         return sheet
     IN_MEMORY.check(sheet.path, rows=sheet.size)
-    idle = frozenset(place for place, name in enumerate(sheet.header) if name in BOOKKEEPING)
-    usual = tuple(place for place, name in enumerate(sheet.header) if name in USUAL_ANSWERS)
+    idle = frozenset(place for place, name in enumerate(names) if name in BOOKKEEPING)
+    usual = tuple(place for place, name in enumerate(names) if name in USUAL_ANSWERS)
     sheet = replace(sheet, idle=idle, answers=sheet.answers or usual)
     tasks = defaultdict(list)
     for row, task in enumerate(sheet.column("id", "for its tasks")):

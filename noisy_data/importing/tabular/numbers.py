@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from noisy_data.schema.columns import Values
 from noisy_data.schema.names import name_key
+from noisy_data.vocabulary import FULL_WIDTH
 
 NO_VALUE = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "missing", "unknown"}
@@ -28,7 +29,6 @@ FORMS = {
     for mark, other in (".,", ",.")
 }
 GROUP_MARKS = {mark: re.compile(rf"[{other} '\u2019]") for mark, other in (".,", ",.")}
-FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 SIGNS = str.maketrans("\u2212\u00a0\u202f\u2009", "-   ", "$\u20ac\u00a3\u00a5\u200b\ufeff")
 
 

@@ -85,10 +85,11 @@ def find_roles(
     asked = asked_groups(sheet, options, wanted.is_test)
     ignored = sheet.places(options.ignore, "--ignore", wanted.is_test)
     free = sheet.others(site, *ignored, *inputs)
-    # A label's column is none of these, so a flag or a usual name overrules them.
+    # A flag or a usual name may still make one of these the label.
     ids, people = id_columns(sheet, options, free), people_columns(sheet, free)
     taken = {*ids, *people, *asked}
-    candidates = [place for place in free if place not in taken] or free
+    candidates = [place for place in free if place not in taken]
+    candidates = candidates or ([] if sheet.idle else free)
     labels = find_labels(sheet, options, candidates, has_features=has_features)
     if both := [place for place in asked if place in labels.places]:
         raise InputError(f"{sheet.named(both)} cannot be both the label and the --group-column.")

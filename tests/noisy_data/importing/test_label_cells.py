@@ -65,7 +65,9 @@ def test_a_folder_called_null_is_a_class(imported, tmp_path):
     assert shard.manifest.task.classes == ("1", "null")
 
 
-@pytest.mark.parametrize("one", ["1.0000", "1,0000", "1.000", "+1", "1.000000000000000000e+00"])
+@pytest.mark.parametrize(
+    "one", ["1.0000", "1,0000", "1.000", "+1", "\uff11", "1.000000000000000000e+00"]
+)
 def test_spellings_of_a_number_are_one_class(one, labelled, imported):
     assert label_names(imported(labelled("1", one, "0"))) == ["1", "1", "0"]
 
@@ -144,6 +146,12 @@ def test_one_hot_columns_beside_features_are_named_by_a_flag(imported, refused, 
     assert "Which column" in refused(path)
     assert "row 10: no label" in refused(path, label_column="cat,dog")
     assert (label_names(shard), shard.inputs.shape) == (["cat", "dog"] * 4, (8, 1))
+
+
+def test_a_stray_cell_among_marks_is_a_fault_of_its_row(refused, tmp_path):
+    path = write(tmp_path / "t.csv", "text,u,v\n" + "a,1,0\nb,0,1\n" * 5 + "c,maybe,1")
+
+    assert "row 12: 'maybe' is neither 0 nor 1" in refused(path, text_column="text")
 
 
 def test_marks_that_are_not_one_hot_name_both_readings(refused, tmp_path):

@@ -4,6 +4,7 @@ To be quick and stay offline, MNIST becomes digits, the backbone is a tiny one, 
 and a sweep is a dry run.
 """
 
+import json
 import re
 import shlex
 import shutil
@@ -52,6 +53,7 @@ def desk(tmp_path_factory):
     write_xlsx(folder / "patients.xlsx", with_header(patients(90)))
     write_csv(folder / "patients.csv", patients(90))
     write_csv(folder / "tickets.csv", [{"body": f"see {r['file']}", **r} for r in rows])
+    (folder / "export.json").write_text(json.dumps(rows))
     np.savez(folder / "data.npz", x=images, y=[row["label"] for row in rows])
     fedsift.import_data(folder / "scans", out=folder / "shard")
     shutil.copytree(folder / "shard", folder / "shards" / "north")

@@ -154,7 +154,9 @@ def _lists(labels: list[str], classes: Sequence[str]) -> set[str]:
             later = {part for parts in split.values() for part in parts[1:]}
             found |= set(split) if every & alone or firsts & later else set()
         else:
-            found |= {label for label, parts in split.items() if alone.issuperset(parts)}
+            joined = {label for label, parts in split.items() if alone.issuperset(parts)}
+            # Among many classes, an apple pie may well stand beside an apple and a pie.
+            found |= joined if mark != " " or 3 * len(joined) >= len(plain) else set()
     return found
 
 

@@ -15,6 +15,7 @@ from noisy_data.importing.tabular.formats import read_sheet
 from noisy_data.importing.tabular.sheet import IN_MEMORY, Sheet
 from noisy_data.importing.tabular.source import Wanted, find_roles
 from noisy_data.importing.tabular.workbooks import ERROR_CELL, describe_error
+from noisy_data.schema.input_types import TEXT
 from noisy_data.schema.input_types.text import text_fault
 from noisy_data.schema.task import Task
 
@@ -22,7 +23,7 @@ from noisy_data.schema.task import Task
 def list_texts(path: Path, options: ReadOptions, wanted: Wanted) -> Listing:
     options.allow_only(*TABLE_FLAGS, "text_column", source=f"{path}, a table of texts")
     sheet, column = _read(path, options, options.text_column or "", labelled=True)
-    roles = find_roles(sheet, options, wanted, [column])
+    roles = find_roles(sheet, options, wanted, [column], TEXT)
     if column in (*roles.labels.places, roles.site):
         raise InputError(
             f"The column {quoted(sheet.header[column])} cannot be both the text and the "

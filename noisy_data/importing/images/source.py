@@ -24,6 +24,7 @@ from noisy_data.importing.tabular.formats import TABLE_SUFFIXES, read_sheet
 from noisy_data.importing.tabular.sheet import Row, Sheet
 from noisy_data.importing.tabular.source import Wanted, find_roles
 from noisy_data.lazy_images import Shape, UnreadableImageError
+from noisy_data.schema.input_types import IMAGES
 from noisy_data.schema.names import name_key, tidy
 from noisy_data.vocabulary import natural_key
 
@@ -84,7 +85,7 @@ def list_labelled_images(
 
     sheet = read_sheet(table, options, expected, is_data)
     column = _file_column(root, sheet, options, find)
-    roles = find_roles(sheet, replace(options, id_column=None), wanted, [column])
+    roles = find_roles(sheet, replace(options, id_column=None), wanted, [column], IMAGES)
     labels = list(roles.labels.cells)
 
     faults, files = sheet.faults(options.skip_bad), []

@@ -10,12 +10,13 @@ import numpy as np
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
 from noisy_data.importing.cells import Cells
-from noisy_data.importing.labels import FAULT, majority, several
+from noisy_data.importing.labels import FAULT, FEW_CLASSES, majority, several
 from noisy_data.importing.listing import Faults, quoted
 from noisy_data.importing.options import ReadOptions
 from noisy_data.importing.tabular.columns import words
 from noisy_data.importing.tabular.numbers import readings
 from noisy_data.importing.tabular.sheet import NAME_THEM, Sheet
+from noisy_data.schema.input_types import IMAGES, TABLE, TEXT
 from noisy_data.schema.names import name_key
 
 LABEL_NAMES = (("label", "labels"), ("class", "class_name", "target", "diagnosis", "outcome"))
@@ -26,9 +27,11 @@ NAMED_ANNOTATOR = re.compile(rf"{WHO} (?!(id|name|notes?|comments?)$)\w+")
 PREFIXED = re.compile(r"(?:label|class)(?:[ _.:=-]+|(?=\d))(.+)", re.IGNORECASE)
 MARKS = {"": 0, "0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "x": 1}
 TOTAL = re.compile(
-    r"(grand |sub ?)?(totale?s?|totaal|totalt|sum|summe|somme|suma|gesamt(summe|ergebnis)?"
-    r"|mean|average|median|count)( \w+){0,3}"
+    r"(grand |sub ?)?(totale?s?|totaal|totalt|sum|summe|somme|suma|gesamt(summe|ergebnis)?)"
+    r"( \w+){0,3}"
 )
+STATISTICS = ("mean", "average", "median", "count")  # in a short table, as likely a rare class
+COUNTS = ("id", "index", "unnamed: 0")
 MOSTLY = 0.8
 FOOTER_ROWS = 5
 
@@ -39,37 +42,35 @@ class Labels:
     places: Sequence[int]
 
 
-def find_labels(
-    sheet: Sheet, options: ReadOptions, free: Sequence[int], *, has_features: bool
-) -> Labels:
-    """Look among the `free` columns. Without features, those can only be labels or notes."""
+def find_labels(sheet: Sheet, options: ReadOptions, free: Sequence[int], kind: str) -> Labels:
+    """Go by the flag, or by a usual name, or else by what the `free` columns hold."""
     if options.label_column is not None:
         places = sheet.places([options.label_column], "--label-column")
         if len(places) > 1:
             return _combined(sheet, places)
         _check_header(sheet, places[0])
         return Labels(sheet.cells(places[0]), places)
-    named = [place for place in free if sheet.header[place]]
     usual = ([n for name in names if (n := sheet.find(name)) is not None] for names in LABEL_NAMES)
-    found = list(sheet.answers) if len(sheet.answers) == 1 else []
-    if found and sheet.find("label") in (None, *found):
+    if found := list(dict.fromkeys([*sheet.answers, *next(filter(None, usual), [])])):
         return _single(sheet, found)
-    if found := found + next(filter(None, usual), []):
-        return _single(sheet, found)
+    named = [n for n in free if sheet.header[n] and sheet.header[n].casefold() not in COUNTS]
     for pattern in (ANNOTATOR_NAME, NAMED_ANNOTATOR):
         if len(places := [n for n in named if pattern.fullmatch(words(sheet.header[n]))]) > 1:
             return _combined(sheet, places)
     if sheet.find("x") is None and (y := sheet.find("y")) is not None:  # beside x, a coordinate
         found = [y]
     prefixed = [place for place in named if PREFIXED.fullmatch(sheet.header[place])]
-    marked = [n for n in (prefixed if has_features else named) if _is_marks(sheet.cells(n))]
-    if len(marked) > 1 and not (found and has_features) and _is_one_hot(sheet, marked):
-        return _by_class(sheet, marked)
-    if len(marked) > 1 and not found:
-        raise _marks_unclear(sheet, marked)
+    marked = [n for n in (prefixed if kind == TABLE else named) if _is_marks(sheet.cells(n))]
+    rivals = [n for n in named if kind != TABLE and n not in marked and _may_label(sheet.cells(n))]
+    if len(marked) > 1 and not rivals:
+        if _is_one_hot(sheet, marked) and (kind != TABLE or not found):
+            return _by_class(sheet, marked)
+        if not found:
+            raise _marks_unclear(sheet, marked)
     if not found and len(prefixed) > 1 and all(sheet.header[n][-1].isdigit() for n in prefixed):
         return _combined(sheet, prefixed)
-    return _single(sheet, found or ([] if has_features else named))
+    is_label_table = kind == IMAGES or (kind == TEXT and bool(sheet.idle))
+    return _single(sheet, found or (named if is_label_table else []))
 
 
 def is_label_name(name: str) -> bool:
@@ -103,6 +104,13 @@ def _is_marks(cells: Cells) -> bool:
     counts = cells.counts()
     stray = sum(count for cell, count in counts.items() if _mark(cell) is None)
     return stray <= (1 - MOSTLY) * (counts.total() - counts[""])
+
+
+def _may_label(cells: Cells) -> bool:
+    """Notes are mostly empty, and measurements have many values."""
+    counts = cells.counts()
+    is_measured = len(counts) > FEW_CLASSES and all(readings(n) != (None, None) for n in counts)
+    return 2 * counts[""] < len(cells) and not is_measured
 
 
 def _mark(cell: str) -> int | None:
@@ -162,7 +170,10 @@ def check_footer(sheet: Sheet, labels: Labels, faults: Faults, classes: Sequence
     known = set(map(name_key, classes))
     for cells in (labels.cells, *([] if first in labels.places else [sheet.cells(first)])):
         for row, cell in zip(last.tolist(), cells.take(last), strict=True):
-            is_total = TOTAL.fullmatch(words(cell)) and name_key(cell) not in known
+            is_statistic = words(cell) in STATISTICS and sheet.size > FEW_CLASSES
+            is_total = (is_statistic or TOTAL.fullmatch(words(cell))) and name_key(
+                cell
+            ) not in known
             is_bare = cells is labels.cells or " " not in words(cell).removeprefix("grand ")
             if is_total and is_bare and row not in faults and cells.counts()[cell] <= 1:
                 faults.add(row, f"{quoted(cell)} marks a row of totals, and not a sample")

@@ -19,7 +19,7 @@ from noisy_data.schema.names import tidy
 
 MARKS = ("id", "annotation_id", "annotator")
 BOOKKEEPING = (*MARKS[1:], "created_at", "updated_at", "lead_time", "agreement")
-USUAL_ANSWERS = ("choice", "sentiment", "topic")  # in its templates
+USUAL_ANSWERS = ("choice", "sentiment")  # in its templates
 
 Record = dict[str, Any]
 

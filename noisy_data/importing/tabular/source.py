@@ -29,6 +29,7 @@ from noisy_data.importing.tabular.label_columns import (
 )
 from noisy_data.importing.tabular.sheet import Sheet
 from noisy_data.schema.columns import CATEGORY, Column
+from noisy_data.schema.input_types import TABLE
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,9 @@ def find_roles(
     options: ReadOptions,
     wanted: Wanted,
     inputs: Sequence[int],
-    *,
-    has_features: bool = False,
+    kind: str,
 ) -> Roles:
-    """`inputs` are the columns that are known to be those."""
+    """`inputs` are the columns that are known to be those, and `kind` is their input type."""
     site = None if wanted.site is None else sheet.require(wanted.site, "for --partition")
     asked = asked_groups(sheet, options, wanted.is_test)
     ignored = sheet.places(options.ignore, "--ignore", wanted.is_test)
@@ -88,9 +88,7 @@ def find_roles(
     # A flag or a usual name may still make one of these the label.
     ids, people = id_columns(sheet, options, free), people_columns(sheet, free)
     taken = {*ids, *people, *asked}
-    candidates = [place for place in free if place not in taken]
-    candidates = candidates or ([] if sheet.idle else free)
-    labels = find_labels(sheet, options, candidates, has_features=has_features)
+    labels = find_labels(sheet, options, [n for n in free if n not in (*people, *asked)], kind)
     if both := [place for place in asked if place in labels.places]:
         raise InputError(f"{sheet.named(both)} cannot be both the label and the --group-column.")
     chosen = ids[:1] if options.id_column is not None else []
@@ -106,7 +104,7 @@ def list_table(path: Path, options: ReadOptions, wanted: Wanted, like: Sequence[
     sheet = read_sheet(path, options, header_names(options), streamed=True)
     categorical = sheet.places(options.categorical, "--categorical", wanted.is_test)
     kinds = _kinds_of(sheet, like)
-    roles = find_roles(sheet, options, wanted, [*kinds, *categorical], has_features=True)
+    roles = find_roles(sheet, options, wanted, [*kinds, *categorical], kind=TABLE)
     ids = list(dict.fromkeys([*roles.ids, *roles.people, *roles.asked]))
     if not like:
         ignored = sheet.places(options.ignore, "--ignore")

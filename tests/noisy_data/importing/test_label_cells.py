@@ -44,6 +44,8 @@ def test_a_mark_for_no_value_is_a_missing_label(classes, marks, labelled, import
         ["3+3", "3+4", "4+3"],
         ["animal|cat", "animal|dog"],
         ["good", "very good", "tench, Tinca tinca"],
+        ["apple", "pie", "apple pie", "pear"],
+        ["good", "bad", "average"],
         ["Total", "Partial", "Total"],
     ],
 )
@@ -135,6 +137,16 @@ def test_a_column_for_each_class_is_one_hot(text, imported, tmp_path):
     shard = imported(root, labels=write(tmp_path / "t.csv", text))
 
     assert label_names(shard) == ["dog", "cat", "y"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["file,dx,male,female\n1,cat,1,0\n2,dog,0,1", "file,category_id,note\n1,3,dark\n2,4,dark"],
+)
+def test_a_label_is_not_guessed_beside_a_column_that_may_be_it(text, refused, tmp_path):
+    root = write_images(tmp_path / "i", ["1.png", "2.png"])
+
+    assert "Which column" in refused(root, labels=write(tmp_path / "t.csv", text))
 
 
 def test_one_hot_columns_beside_features_are_named_by_a_flag(imported, refused, tmp_path):

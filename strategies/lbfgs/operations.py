@@ -12,6 +12,7 @@ from fed_protocol.operations import Operation
 from fedsift_base.events import Event, emit
 from noisy_learning.arrays import Arrays
 from noisy_learning.linear.client import OPERATIONS, reply_like
+from noisy_learning.linear.groups import with_groups
 from noisy_learning.methods.helpers.reports import NOISE_RATE
 from noisy_learning.training.devices import blas_threads
 
@@ -46,8 +47,9 @@ class Sums(Operation):
     def run(self, client: LocalClient, request: Request) -> Reply:
         loaded = {name: tensor.cpu().numpy() for name, tensor in client.load_state().items()}
         cache, labels = dict(loaded), client.samples.labels.cpu().numpy()
+        known = with_groups(request.known, client.samples.groups)
         with blas_threads(client.job.settings.threads):
-            sums = OPERATIONS[self.stage](client.samples.features, labels, request.known, cache)
+            sums = OPERATIONS[self.stage](client.samples.features, labels, known, cache)
         if any(array is not loaded.get(name) for name, array in cache.items()):
             client.save_state({name: torch.from_numpy(array) for name, array in cache.items()})
         if "trust" in request.known:  # how far the new targets follow the noise model

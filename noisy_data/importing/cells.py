@@ -71,7 +71,7 @@ class Cells(LazyNames):
                     return
 
         def shuffled() -> Iterator[pa.Array]:
-            whole = pa.concat_arrays(list(self._read()))
+            whole = pa.concat_arrays([block for _, block in self.blocks()])
             return (whole.take(rows[n : n + BLOCK_ROWS]) for n in range(0, len(rows), BLOCK_ROWS))
 
         return Cells(len(rows), in_order if (rows[1:] >= rows[:-1]).all() else shuffled)

@@ -31,7 +31,7 @@ def form_of(path: Path) -> Form:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if made:
         raise InputError(f"{path} is a {made[0]}. Pass images, a table or an npz file.")
-    if path.is_dir():
+    if path.is_dir() and path.suffix.lower() != ".parquet":
         return Form.FOLDER
     if is_image_name(path.name):
         return Form.IMAGE

@@ -20,8 +20,11 @@ from noisy_data.vocabulary import distinct_names, respellings
 MAX_CLASSES = 10_000
 FEW_CLASSES = 20  # so many are believable in a source of any size
 MOST_OFFERED = 30
-MAYBE_CLASSES = frozenset({"na", "none", "missing", "unknown"})  # but not among numbers
-SIGNS = frozenset({"-", "--", "\u2013", "\u2014"})  # classes beside +
+NO_LABEL = NO_VALUE | {"unlabeled", "unlabelled", "undefined", "??", "???", "---"}
+MAYBE_CLASSES = frozenset(
+    {"na", "none", "missing", "unknown", "undefined"}
+)  # but not among numbers
+SIGNS = frozenset({"-", "--", "---", "\u2013", "\u2014"})  # classes beside +
 FAULT = "\0"  # begins a cell that says why several columns or rows give no label
 TIED = f"{FAULT}the annotators are tied between "
 QUOTED_LIST = re.compile(r"""(\{"choices": *)?[\[({] *["'].*["'] *, *["'].*["'] *[\])}]\}?""")
@@ -50,8 +53,8 @@ def several(names: Sequence[str]) -> str:
 def without_value(labels: Collection[str], classes: Collection[str]) -> set[str]:
     """The labels that say there is none, apart from those that are known `classes`."""
     keys = {label: name_key(label) for label in labels}
-    marks = NO_VALUE - set(map(name_key, classes))
-    rest = set(keys.values()) - NO_VALUE
+    marks = NO_LABEL - set(map(name_key, classes))
+    rest = set(keys.values()) - NO_LABEL
     if not rest or any(readings(key) == (None, None) for key in rest):
         marks -= MAYBE_CLASSES
     if any(set(key) == {"+"} for key in rest):

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from noisy_data.importing.listing import Faults, Listing, quoted, some
 from noisy_data.importing.options import IMAGE_FLAGS, TABLE_FLAGS, ReadOptions
 from noisy_data.importing.tabular.columns import FILE_NAMES, header_names
 from noisy_data.importing.tabular.formats import TABLE_SUFFIXES, read_sheet
+from noisy_data.importing.tabular.label_columns import LABEL_NAMES
 from noisy_data.importing.tabular.sheet import Row, Sheet
 from noisy_data.importing.tabular.source import Wanted, find_roles
 from noisy_data.lazy_images import Shape, UnreadableImageError
@@ -28,7 +30,7 @@ from noisy_data.schema.input_types import IMAGES
 from noisy_data.schema.names import name_key, tidy
 from noisy_data.vocabulary import natural_key
 
-ROWS_TRIED = 500
+ROWS_TRIED, NEARLY_AS_MANY = 500, 0.8
 
 
 def list_unlabelled_images(path: Path, target: Target, skip_bad: bool) -> Listing:
@@ -163,7 +165,15 @@ def _file_column(root: Path, sheet: Sheet, options: ReadOptions, find: FileFinde
             f"No row of {sheet.path} names an image in {root}. Its first holds {some(first)}. "
             "Check PATH, --labels and --id-column."
         )
-    best = [place for place in scores if scores[place] == max(scores.values())]
+    *kind, most = max(scores.values())
+    labels = {name_key(options.label_column or ""), *chain(*LABEL_NAMES)}
+    # A missing file or two must not hand the choice to a count of rows.
+    best = [
+        place
+        for place, (*own, count) in sorted(scores.items(), key=lambda item: -item[1][-1])
+        if own == kind
+        and count >= most * (1 if sheet.header[place].casefold() in labels else NEARLY_AS_MANY)
+    ]
     if any(found[place] != found[best[0]] for place in best):
         names = some([sheet.header[place] for place in best])
         raise InputError(f"In {sheet.path}, {names} all name images. Choose one with --id-column.")

@@ -13,9 +13,10 @@ from noisy_data.importing.tabular.columns import words
 from noisy_data.schema.names import name_key
 
 ENDING = r"(ing|set|data|images)?\d*\b"
-TRAINING = re.compile(rf"\b(train|trainval|learn){ENDING}")
-SCORING = re.compile(rf"\b(test|val|valid|validation|dev|eval|evaluation|hold ?out){ENDING}")
+TRAINING = re.compile(rf"\b(train|trainval|learn|entra.nement|entrenamiento){ENDING}")
+SCORING = re.compile(rf"\b(test|val|valid|validation|dev|eval|evaluation|hold ?out|prueba){ENDING}")
 FILLER = re.compile(r"\b(sets?|data|images|split|seg)\b")
+PART = re.compile(r"(fold|split|batch|part|set|site|hospital) ?\w{1,2}")
 FOLD = re.compile(r"(fold|split) ?\d+")
 
 
@@ -29,12 +30,9 @@ def refuse_splits(root: Path, files: Sequence[str], by_table: str) -> None:
     are_bare = all(_is_split_name(words(top)) for top in tops)
     shared = set.intersection(*([each for each in inner.values() if each] or [set()]))
     repeat = len(shared) > 1 and sum(map(bool, inner.values())) > 1
-    is_pair = len({*training, *scoring}) > 1 and bool(training and scoring)
-    if (
-        are_bare
-        or (is_pair and len(tops) <= 2 * len({*training, *scoring}))
-        or (training and repeat)
-    ):
+    named = {*training, *scoring}
+    is_pair = bool(training and scoring) and len(named) > 1 and 2 * len(named) >= len(tops)
+    if are_bare or is_pair or (repeat and (named or all(PART.fullmatch(words(n)) for n in tops))):
         first = (training or tops)[0]
         rest = [top for top in scoring if top != first]
         test = f", and to `build` {quoted(str(root / rest[-1]))} as --test" if rest else ""

@@ -41,7 +41,8 @@ def read_sheet(
     """
     keys, limits = set(map(name_key, expected)), STREAMED if streamed else IN_MEMORY
     heading = Heading(lambda row: not keys.isdisjoint(map(name_key, row)), is_data, options.header)
-    with opened(path) as file:
+    is_named_parquet = path.suffix.lower() == ".parquet"
+    with io.BytesIO() if is_named_parquet and path.is_dir() else opened(path) as file:
         mark = file.read(4)
         if is_workbook(mark):
             with workbook_rows(path, mark, options.sheet, heading.is_header) as rows:
@@ -50,7 +51,7 @@ def read_sheet(
             raise InputError(f"--sheet needs a workbook, and {path} is none. Leave it out.")
         size = file.seek(0, io.SEEK_END)
         limits.check(path, size=size)
-        is_parquet = mark == PARQUET_MARK or path.suffix.lower() == ".parquet"
+        is_parquet = mark == PARQUET_MARK or is_named_parquet
         if options.header and (is_parquet or path.suffix.lower() == ".json"):
             raise InputError(f"{path} names its columns. Leave out --column-names.")
         if is_parquet:

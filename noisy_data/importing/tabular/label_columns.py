@@ -27,12 +27,13 @@ NAMED_ANNOTATOR = re.compile(rf"{WHO} (?!(id|name|notes?|comments?)$)\w+")
 PREFIXED = re.compile(r"(?:label|class)(?:[ _.:=-]+|(?=\d))(.+)", re.IGNORECASE)
 MARKS = {"": 0, "0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "x": 1}
 TOTAL = re.compile(
-    r"(grand |sub ?)?(totale?s?|totaal|totalt|sum|summe|somme|suma|gesamt(summe|ergebnis)?)"
-    r"( \w+){0,3}"
+    r"(grand |sub ?)?(totale?s?|totaal|totalt|sum|summe|somme|suma|gesamt(summe|ergebnis)?"
+    r"|\u0438\u0442\u043e\u0433\u043e|[\u5408\u603b\u7e3d][\u8a08\u8ba1])( \w+){0,3}"
 )
-STATISTICS = ("mean", "average", "median", "count")  # in a short table, as likely a rare class
+STATISTICS = ("mean", "average", "median", "all")  # in a short table, as likely a rare class
 COUNTS = ("id", "index", "unnamed: 0")
 MOSTLY = 0.8
+ROWS_COMPARED, COLUMNS_COMPARED = 10_000, 50
 FOOTER_ROWS = 5
 
 
@@ -48,7 +49,8 @@ def find_labels(sheet: Sheet, options: ReadOptions, free: Sequence[int], kind: s
         places = sheet.places([options.label_column], "--label-column")
         if len(places) > 1:
             return _combined(sheet, places)
-        _check_header(sheet, places[0])
+        if not options.header:
+            _check_header(sheet, places[0])
         return Labels(sheet.cells(places[0]), places)
     usual = ([n for name in names if (n := sheet.find(name)) is not None] for names in LABEL_NAMES)
     if found := list(dict.fromkeys([*sheet.answers, *next(filter(None, usual), [])])):
@@ -59,6 +61,8 @@ def find_labels(sheet: Sheet, options: ReadOptions, free: Sequence[int], kind: s
             return _combined(sheet, places)
     if sheet.find("x") is None and (y := sheet.find("y")) is not None:  # beside x, a coordinate
         found = [y]
+        if not options.header:
+            _check_header(sheet, y)
     prefixed = [place for place in named if PREFIXED.fullmatch(sheet.header[place])]
     marked = [n for n in (prefixed if kind == TABLE else named) if _is_marks(sheet.cells(n))]
     rivals = [n for n in named if kind != TABLE and n not in marked and _may_label(sheet.cells(n))]
@@ -151,15 +155,19 @@ def _marks_unclear(sheet: Sheet, places: Sequence[int]) -> InputError:
 def _check_header(sheet: Sheet, label: int) -> None:
     """A flag may name a cell of the first row, which would then be lost as the header."""
     name, count = sheet.header[label], len(sheet.header)
+    top = np.arange(min(sheet.size, ROWS_COMPARED))
+
+    def is_value(place: int) -> bool:
+        own, cells = name_key(sheet.header[place]), sheet.cells(place).take(top)
+        return readings(own) != (None, None) or own in map(name_key, cells.counts())
+
+    others = [place for place in sheet.others(label) if sheet.header[place]][:COLUMNS_COMPARED]
     if count > 2 and any(sheet.header == tuple(map(str, range(n, n + count))) for n in (0, 1)):
         log.warning("The first row of %s counts its columns, and is read as names.", sheet.path)
-    elif not any(name.casefold() in names for names in LABEL_NAMES) and (
-        all(readings(each) != (None, None) for each in sheet.header)
-        or name_key(name) in map(name_key, sheet.cells(label).counts())
-    ):
+    elif is_value(label) and 2 * sum(map(is_value, others)) >= max(len(others), 1):
         raise InputError(
             f"The first row of {sheet.path} looks like a sample, and {quoted(name)} like one of "
-            f"its values. {NAME_THEM} If that row is the header, rename the column."
+            f"its values. {NAME_THEM} If that row is the header, pass it as --column-names."
         )
 
 

@@ -84,6 +84,14 @@ def test_every_format_gives_the_same_shard_or_says_that_it_is_damaged(
     assert f"Cannot read {path} as" in refused(path)
 
 
+def test_a_folder_of_parquet_parts_is_one_table(imported, tmp_path):
+    folder = write(tmp_path / "t.parquet" / "_SUCCESS", "").parent
+    write_parquet(folder / "part-2.parquet", [HEADER, *TYPED[:3]])
+    write_parquet(folder / "part-10.parquet", [HEADER, *TYPED[3:]])
+
+    assert imported(folder).manifest == imported(write(tmp_path / "t.csv", PATIENTS)).manifest
+
+
 def test_a_few_bytes_that_stand_for_a_vast_sheet_are_refused(refused, tmp_path):
     assert "over the limit" in refused(write_ods(tmp_path / "t.ods", [HEADER], repeats=10**9))
 
@@ -237,6 +245,13 @@ def test_a_count_never_stands_in_for_file_names_that_do_not_fit(imported, refuse
     assert "'image' looks like file names" in message
     assert "numbers under 'id'" in message
     assert imported(root, labels=labels, id_column="id").names == FILES[:2]
+
+
+def test_a_missing_file_does_not_hand_the_choice_to_a_count(refused, tmp_path):
+    rows = (f"{id_},{n},cat" for id_, n in enumerate([4, 2, 6, 1, 3, 9], start=1))
+    labels = write(tmp_path / "t.csv", "\n".join(["id,scan,label", *rows]))
+
+    assert "'id', 'scan' all name" in refused(write_images(tmp_path / "i", FILES), labels=labels)
 
 
 def test_an_uploaded_files_name_is_found_with_its_spaces(imported, tmp_path):

@@ -275,6 +275,7 @@ def test_pixels_are_never_all_in_memory(imported, tmp_path, monkeypatch):
         ("Training Set", "Test Set"),
         ("trainset2017", "extra"),
         ("fold1", "fold2"),
+        ("batch_1", "batch_2"),
     ],
 )
 def test_splits_never_become_classes(splits, refused, tmp_path):

@@ -214,6 +214,15 @@ def test_a_missing_header_loses_no_row(text, label, imported, refused, tmp_path)
     assert label_names(shard) == [line.split(",")[1] for line in text.splitlines()]
 
 
+def test_a_header_may_hold_a_class_or_numbers(imported, refused, tmp_path):
+    named = write(tmp_path / "t.csv", "amount,fraud\n1,fraud\n2,fine")
+    years = write(tmp_path / "u.csv", "2019,2020\n1,5\n2,6")
+
+    assert label_names(imported(named, label_column="fraud")) == ["fraud", "fine"]
+    assert label_names(imported(years, label_column="2020", column_names="2019,2020")) == ["5", "6"]
+    assert "header is missing" in refused(write(tmp_path / "v.csv", "3,y\n4,n\n5,y"))
+
+
 def test_a_label_sheet_without_a_header_loses_no_row(imported, refused, tmp_path):
     root = write_images(tmp_path / "i", ["a.png", "b.png"])
     labels = write(tmp_path / "t.csv", "a.png,1\nb.png,0")

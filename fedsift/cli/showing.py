@@ -1,5 +1,6 @@
 """The commands that show results and data."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +9,10 @@ import typer
 import fedsift
 from fedsift.cli.flags import Force
 from fedsift.cli.terminal import say, show_table, showing_progress
+from fedsift_base.events import log
 
 MOST_CLASSES_SHOWN = 12
+MOST_WARNINGS_SHOWN = 50  # of each kind
 
 
 def demo(
@@ -33,15 +36,21 @@ def demo(
 
 
 def inspect(
-    folder: Annotated[Path, typer.Argument(help="A scene or a shard.")],
+    folder: Annotated[Path, typer.Argument(help="A scene, a shard, or a folder of shards.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False,
     plot: Annotated[
         Path | None, typer.Option(help="Also draw each client's classes and noise: a .png or .pdf.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the --plot file.")] = False,
 ) -> None:
-    """Check a scene or a shard, and show what each client holds."""
-    facts = fedsift.inspect(folder)
+    """Check a scene or a shard, and show what each client holds and what is amiss."""
+    from noisy_data.checks.wording import abridged  # NumPy is slow to import
+
+    log.addHandler(silence := logging.NullHandler())  # what is logged is among the warnings
+    try:
+        facts = fedsift.inspect(folder)
+    finally:
+        log.removeHandler(silence)
     if plot:
         from fedsift.reports.page import plot_scene  # matplotlib is slow to import
 
@@ -60,6 +69,8 @@ def inspect(
     show_table(["client", "size", "wrong", *(facts.classes if few else ["classes"])], rows)
     for note in facts.notes:
         say(f"Note: {note}")
+    for line in abridged(facts.warnings, MOST_WARNINGS_SHOWN):
+        say(f"Warning: {line}")
     if plot:
         say(f"The figure is in {plot}")
 

@@ -8,6 +8,7 @@ from fedsift_base.errors import InputError, raise_all
 from fedsift_base.events import log
 from fedsift_base.files import check_free_space
 from fedsift_base.registry import look_up
+from noisy_data.checks.running import check_shard, log_warnings, written_shard
 from noisy_data.destination import Destination
 from noisy_data.importing.classes import read_classes, relabelled
 from noisy_data.importing.corrections import Corrections
@@ -15,6 +16,7 @@ from noisy_data.importing.labelled import draw_holdout, read_labelled
 from noisy_data.importing.listing import some
 from noisy_data.importing.options import COMMON_FLAGS, ReadOptions
 from noisy_data.input_files import reading
+from noisy_data.schema.data_warnings import ChecksManifest
 from noisy_data.schema.input_types import INPUT_TYPES
 from noisy_data.schema.task import Task
 from noisy_data.storage.photos import PHOTO_SIZES, PHOTOS
@@ -37,7 +39,7 @@ from noisy_data.synthesis.recipe import draw_problems
 INPUT_FILES = {look_up("input type", name, INPUT_TYPES).file for name in INPUT_TYPES}
 PHOTO_FILES = (PHOTOS, PHOTO_SIZES, PhotoManifest.FILE)
 SAMPLE_FILES = (*INPUT_FILES, *PHOTO_FILES, LABELS, IDS, NAMES, GROUPS)
-SHARD_ENTRIES = (*SAMPLE_FILES, HOLDOUT, ShardManifest.FILE)
+SHARD_ENTRIES = (*SAMPLE_FILES, HOLDOUT, ShardManifest.FILE, ChecksManifest.FILE)
 
 
 def import_shard(
@@ -84,6 +86,9 @@ def import_shard(
     check_free_space(out, sum(part.stored_bytes(task) for part in parts))
     with destination.staged() as folder:
         write_shard(folder, task, own, aside, name=out.name)
+        checks = check_shard(written_shard(folder))
+        checks.write(folder)
+    log_warnings(checks)
     _summarise(out, task, own, aside)
 
 

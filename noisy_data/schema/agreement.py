@@ -1,12 +1,12 @@
 """How parties that imported their own files come to one task: by name, and from aggregates."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
+from noisy_data.schema.doubts import doubts
 from noisy_data.schema.names import commonest, lacking, listed, name_key, union
 from noisy_data.schema.task import Ints, Task
 from noisy_data.storage.shard import Shard
@@ -23,7 +23,7 @@ def agree(tasks: Mapping[str, Task], sizes: Sequence[int], test: Task | None = N
         )
         raise InputError("\n  - ".join([heading, *found]), problems=found)
     for doubt in doubts(tasks):
-        log.warning("%s", doubt)
+        log.warning("%s", doubt.message)
     # The scaling is the clients' alone: nothing is learnt from the test shard's samples.
     task = pooled(list(tasks.values()), sizes, test.classes if test else ())
     if len(task.classes) < 2:
@@ -70,22 +70,6 @@ def pooled(tasks: Sequence[Task], sizes: Sequence[int], classes: Sequence[str] =
     classes = classes or union([*fixed, *(task.classes for task in tasks)])
     first = tasks[0].model_copy(update={"classes": tuple(classes), "fixed_classes": bool(fixed)})
     return first.input_type.pooled(tasks, sizes)
-
-
-def doubts(tasks: Mapping[str, Task]) -> list[str]:
-    """What may be a mismatch, and may as well be how the clients' data differ."""
-    if len(tasks) < 2:
-        return []
-    found = []
-    has_list = any(task.fixed_classes for task in tasks.values())
-    holders = Counter(name_key(name) for task in tasks.values() for name in task.classes)
-    for name, task in {} if has_list else tasks.items():
-        if alone := [each for each in task.classes if holders[name_key(each)] == 1]:
-            found.append(
-                f"Only {name} has the class(es) {listed(alone)}. If others spell them otherwise, "
-                "all should import with the same --classes."
-            )
-    return found + next(iter(tasks.values())).input_type.doubts(tasks)
 
 
 def _of_inputs(own: Task, other: Task, owner: str) -> list[str]:

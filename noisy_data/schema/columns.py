@@ -14,6 +14,7 @@ Values = NDArray[np.float64]
 
 NUMBER, CATEGORY = "number", "category"
 FURTHEST = 10.0  # deviations from the mean; one mistyped value must not wreck a step
+ROUNDING = 1e-12  # a deviation within this share of the mean is an error of the sum
 
 
 class Column(BaseModel):
@@ -32,12 +33,17 @@ class Column(BaseModel):
         """Its features: the value or one for each category, and one that says there is none."""
         return 1 + (1 if self.kind == NUMBER else len(self.categories))
 
+    @property
+    def varies(self) -> bool:
+        """Whether it holds more than one number."""
+        return self.std > ROUNDING * abs(self.mean)
+
 
 def describe_column(name: str, cells: Values, categories: Sequence[str] | None) -> Column:
     """`categories` is None for a column of numbers."""
     filled = cells[~np.isnan(cells)]
     has_moments = categories is None and len(filled) > 0
-    return Column(
+    column = Column(
         name=name,
         kind="number" if categories is None else "category",
         count=len(filled),
@@ -45,6 +51,15 @@ def describe_column(name: str, cells: Values, categories: Sequence[str] | None) 
         std=float(filled.std()) if has_moments else 0.0,
         categories=tuple(categories or ()),
     )
+    return column if column.varies else column.model_copy(update={"std": 0.0})
+
+
+def _level(column: Column) -> float:
+    """A constant column's feature: 0, unless a stored model learnt its rounding error as a bias."""
+    if column.varies or not column.std:
+        return 0.0
+    level = (float(f"{column.mean:.13g}") - column.mean) / column.std
+    return level if abs(level) <= FURTHEST else 0.0
 
 
 class Encoder:
@@ -60,23 +75,25 @@ class Encoder:
             if own[source].kind != column.kind:
                 self._unlike.append(source)
             if column.kind == NUMBER:
-                # Without enough rows anywhere there is no scale, and the column is left out.
-                scale = 1 / (column.std or 1.0) if column.count else 0.0
-                numbers.append((source, start, column.mean, scale))
+                # A constant column is left out, as is one without enough rows anywhere.
+                scale = 1 / column.std if column.count and column.varies else 0.0
+                numbers.append((source, start, column.mean, scale, _level(column)))
             else:
                 slots = {name_key(name): slot for slot, name in enumerate(column.categories)}
                 names = [*map(name_key, own[source].categories), None]
                 features = [start + slots.get(name or "", column.width - 1) for name in names]
                 self._categories.append((source, np.array(features)))
             start += column.width
-        sources, starts, self._means, self._scales = np.array(numbers).reshape(-1, 4).T
+        sources, starts, self._means, self._scales, self._levels = (
+            np.array(numbers).reshape(-1, 5).T
+        )
         self._sources, self._starts = sources.astype(int), starts.astype(int)
 
     def __call__(self, rows: Values) -> NDArray[np.float32]:
         rows = np.array(rows, np.float64)
         rows[:, self._unlike] = np.nan
         features = np.zeros((len(rows), self._width), np.float32)
-        scaled = (rows[:, self._sources] - self._means) * self._scales
+        scaled = (rows[:, self._sources] - self._means) * self._scales + self._levels
         features[:, self._starts] = np.nan_to_num(scaled.clip(-FURTHEST, FURTHEST))
         features[:, self._starts + 1] = np.isnan(scaled)
         for source, feature_of in self._categories:

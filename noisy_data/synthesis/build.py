@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from fedsift_base.files import check_free_space
+from noisy_data.checks.running import check_scene, log_warnings, written_shard
 from noisy_data.destination import Destination
 from noisy_data.lazy_images import DiskImages, UnreadableImageError, check_images
-from noisy_data.storage.scene import TEST, SceneManifest, client_folder, scene_checksum
+from noisy_data.schema.data_warnings import ChecksManifest
+from noisy_data.storage.scene import TEST, Scene, SceneManifest, client_folder, scene_checksum
 from noisy_data.storage.shard import Part, write_shard
 from noisy_data.synthesis.assignment import Assignment, assign
 from noisy_data.synthesis.dataset import Dataset
@@ -20,7 +22,7 @@ __all__ = ["Recipe", "build_scene", "write_scene"]
 
 SHARD_OVERHEAD_BYTES = 5 * 4096
 LABEL_BYTES = 3 * 8  # given label, true label and id
-SCENE_ENTRIES = (r"client-\d+", TEST, TRUTH, SceneManifest.FILE)
+SCENE_ENTRIES = (r"client-\d+", TEST, TRUTH, SceneManifest.FILE, ChecksManifest.FILE)
 
 
 def build_scene(
@@ -49,11 +51,20 @@ def build_scene(
         except UnreadableImageError:
             check_images(files, data.task.dataset, decode=True)  # name them all, not only the first
             raise
+        checks = check_scene(_written_scene(folder))
+        checks.write(folder)
+    log_warnings(checks)
 
 
 def write_scene(data: Dataset, recipe: Recipe, out: Path) -> None:
     """Build from data that is loaded already, replacing any scene at `out`."""
     build_scene(lambda: data, recipe, out, force=True)
+
+
+def _written_scene(folder: Path) -> Scene:
+    manifest = SceneManifest.read(folder)
+    clients = [written_shard(client_folder(folder, n)) for n in range(len(manifest.clients))]
+    return Scene(folder, manifest, clients, written_shard(folder / TEST))
 
 
 def _fill(folder: Path, data: Dataset, assignment: Assignment) -> None:

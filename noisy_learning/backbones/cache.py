@@ -19,23 +19,16 @@ from filelock import FileLock, Timeout
 
 from fedsift_base.errors import InputError
 from fedsift_base.files import write_whole
+from noisy_learning.backbones.cache_layout import CACHE_VARIABLE, VERSION, default_cache, file_name
 from noisy_learning.backbones.embedding import CPU, Embedder, Embeddings, Inputs
 from noisy_learning.backbones.encoder import Prepared
 from noisy_learning.backbones.spec import Backbone
 
 log = logging.getLogger("fedsift")
 
-CACHE_VARIABLE = "FEDSIFT_EMBEDDING_CACHE"
-VERSION = 1  # raise it when the same spec comes to give other embeddings
 DATABASE = "samples.sqlite"
 BUSY_SECONDS = 600
 STORED = np.dtype("<f4")
-
-
-def default_cache() -> Path:
-    if chosen := os.environ.get(CACHE_VARIABLE):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedsift/embeddings"
 
 
 def embed_cached(
@@ -60,7 +53,7 @@ def embed_cached(
     embedder = Embedder(backbone, len(samples), device, precision, threads)
     root = cache or default_cache()
     folder = root / f"v{VERSION}-{backbone.spec.digest[:32]}-{embedder.precision}"
-    path = folder / f"{hashlib.sha256(data_checksum.encode()).hexdigest()[:32]}.npy"
+    path = folder / file_name(data_checksum)
     try:
         if (embeddings := _read(path, embedder)) is None:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)  # embeddings reveal their samples

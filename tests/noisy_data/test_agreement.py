@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from noisy_data.csv_out import as_text, from_text
-from noisy_data.schema.agreement import differences, doubts, mismatches, pooled, shareable
+from noisy_data.schema.agreement import differences, mismatches, pooled, shareable
 from noisy_data.schema.columns import Encoder, describe_column
+from noisy_data.schema.doubts import doubts
 from noisy_data.schema.task import Task
 from noisy_data.storage.shard import Part, open_shard, write_shard
 
@@ -89,8 +90,11 @@ def test_order_case_a_lacking_class_and_an_empty_column_are_no_mismatch():
 def test_a_lone_class_and_another_unit_are_doubted():
     kilos, grams = table(numbers("w", 60, 90)), table(numbers("w", 60_000, 90_000))
 
-    assert "Only b has the class(es) 'dgo'" in doubts({"a": images(), "b": images("cat", "dgo")})[1]
-    assert "same unit" in doubts({"a": kilos, "b": grams})[0]
+    assert (
+        "Only b has the class(es) 'dgo'"
+        in doubts({"a": images(), "b": images("cat", "dgo")})[1].message
+    )
+    assert "same unit" in doubts({"a": kilos, "b": grams})[0].message
     assert doubts({"a": kilos, "b": table(numbers("w", 80, 120))}) == []
 
 

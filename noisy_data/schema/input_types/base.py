@@ -94,11 +94,6 @@ class InputType(ABC):
         """Say, for each of `tasks`, what else sets it apart from most of the parties `among`."""
         return {}
 
-    @staticmethod
-    def doubts(tasks: Mapping[str, Task]) -> list[str]:
-        """Return a sentence on each difference that may be a mistake."""
-        return []
-
     def shareable(self, inputs: NDArray[Any], fewest_rows: int) -> Task:
         """Return the task without any statistic that stands for fewer than `fewest_rows`."""
         return self.task

@@ -15,7 +15,6 @@ from noisy_data.schema.input_types.base import Encode, InputType, pooled_moments
 from noisy_data.schema.names import commonest, lacking, listed, name_key, union
 from noisy_data.schema.task import Inputs, Task
 
-FAR = 4.0  # deviations between two clients' means, beyond which their units are in doubt
 MEASURED_ROWS = 2_000_000
 KINDS = {NUMBER: "numbers", CATEGORY: "categories"}
 
@@ -73,20 +72,6 @@ class TableInput(InputType):
             for name, task in tasks.items()
         }
 
-    @staticmethod
-    def doubts(tasks: Mapping[str, Task]) -> list[str]:
-        found = []
-        first_seen: dict[str, tuple[Column, str]] = {}
-        for name, task in tasks.items():
-            for key, own in _filled(task).items():
-                other, holder = first_seen.setdefault(key, (own, name))
-                if 0 < FAR * max(own.std, other.std) < abs(own.mean - other.mean):
-                    found.append(
-                        f"The column '{own.name}' has a mean of {own.mean:.4g} at {name}, and of "
-                        f"{other.mean:.4g} at {holder}. Check that they use the same unit."
-                    )
-        return found
-
     def shareable(self, inputs: NDArray[Any], fewest_rows: int) -> Task:
         columns = []
         for column, cells in zip(self.task.columns, inputs.T, strict=True):
@@ -110,7 +95,7 @@ class TableInput(InputType):
     def numeric_features(self) -> tuple[int, ...]:
         columns = self.task.columns
         starts = accumulate((column.width for column in columns), initial=0)
-        return tuple(start for start, each in zip(starts, columns, strict=False) if each.std)
+        return tuple(start for start, each in zip(starts, columns, strict=False) if each.varies)
 
     def headings(self) -> list[str]:
         return [column.name for column in self.task.columns]
@@ -158,4 +143,5 @@ def _pooled_column(columns: Sequence[Column]) -> Column:
     mean, std = pooled_moments([c.mean for c in filled], [c.std for c in filled], counts)
     categories = union(column.categories for column in filled)
     facts = {"count": sum(counts), "mean": float(mean), "std": float(std), "categories": categories}
-    return filled[0].model_copy(update=facts)
+    pooled = filled[0].model_copy(update=facts)
+    return pooled if pooled.varies else pooled.model_copy(update={"std": 0.0})

@@ -1,0 +1,1 @@
+"""What is wrong with stored data, said before anyone trains on it. `running` runs them all."""

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fedsift.inference.verbs import audit as audit
     from fedsift.inference.verbs import load_model as load_model
     from fedsift.inference.verbs import predict as predict
+    from fedsift.onnx_export.verbs import export as export
     from fedsift.reports.page import report as report
     from fedsift.reviewing.verbs import review as review
     from fedsift.sweeps.verbs import sweep as sweep
@@ -60,6 +61,7 @@ _HOMES = {
     "fedsift.sweeps.verbs": ("sweep",),
     "fedsift.inference.verbs": ("audit", "load_model", "predict"),
     "fedsift.reviewing.verbs": ("review",),
+    "fedsift.onnx_export.verbs": ("export",),
     "fedsift_base.errors": ("InputError", "RunError"),
     "noisy_learning.methods.base": ("Method", "Moment", "Progress", "Setup", "State"),
     "fedsift_base.options": ("Options",),

@@ -32,6 +32,7 @@ for command in (
     using.audit,
     using.predict,
     reviewing.review,
+    reviewing.export,
     training.sweep,
     showing.report,
     deploying.serve,

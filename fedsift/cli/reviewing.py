@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import fedsift
+from fedsift.cli.flags import Force
 from fedsift.cli.terminal import say, showing_progress
 from fedsift.cli.using import Device, Run
 from fedsift_base.events import Event, subscribed
@@ -36,3 +37,13 @@ def review(
         progress.enter_context(showing_progress())
         corrected = fedsift.review(run, shard, out=out, port=port, device=device)
     say(f"Wrote the corrected shard {corrected}, and {corrected.with_name(CHANGES)}.")
+
+
+def export(
+    run: Run,
+    out: Annotated[Path, typer.Option(help="The .onnx file to write. Its card goes beside it.")],
+    force: Force = False,
+) -> None:
+    """Write a run's model as ONNX, with its preprocessing, its backbone and a model card."""
+    with showing_progress():
+        fedsift.export(run, out=out, force=force)

@@ -25,6 +25,7 @@ from noisy_learning.label_quality.audit import Verdicts
 from noisy_learning.linear import ridge
 from noisy_learning.linear.audit import audit
 from noisy_learning.linear.features import Floats, centred_blocks, one_hot
+from noisy_learning.linear.groups import with_groups
 from noisy_learning.linear.record import fitted_labels
 
 LEAST_PROBABILITY = 1e-30  # keeps the log odds finite
@@ -45,7 +46,7 @@ def gather_evidence(model: TrainedModel, shard: Shard) -> Evidence:
     stored = safetensors.numpy.load_file(folder_of(model) / AUDIT)
     features, given = features_of_shard(model, shard), findings.labels
     fitted = fitted_labels(stored, shard, given)
-    rank = partial(_rank_by_ridge, features, given, stored, fitted)
+    rank = partial(_rank_by_ridge, features, given, with_groups(stored, shard.groups), fitted)
     return Evidence(findings, rank(given), features, None if fitted is None else rank)
 
 

@@ -34,13 +34,21 @@ def standing(session):
     return session.labels.tolist(), session.status.tolist(), session.changed, session.version
 
 
-def test_the_queue_begins_as_the_audit_does(start, clinic, tmp_path):
-    audit = read_csv(fedsift.audit(clinic / "run", clinic / "ward", out=tmp_path / "audit.csv"))
-    session = start()
+@pytest.mark.parametrize("group", [None, "site"])
+def test_the_queue_begins_as_the_audit_does(start, clinic, tmp_path, group):
+    reading = {"label_column": "outcome", "group_column": group}
+    shard = fedsift.import_data(clinic / "rows.csv", out=tmp_path / "ward", **reading)
+    fedsift.run(scene=shard, out=tmp_path / "run", workers=1)
+    audit = read_csv(fedsift.audit(tmp_path / "run", shard, out=tmp_path / "audit.csv"))
+    session = start(tmp_path / "run", shard)
 
-    for row in audit[:5]:
-        assert session.question.index == int(row["index"])
-        assert session.classes[session.question.suggested] == from_text(row["suggested"])
+    scores = session.verdicts.scores[[int(row["index"]) for row in audit]]
+    np.testing.assert_allclose(scores, [float(row["score"]) for row in audit], atol=1e-5)
+    by_index = {int(row["index"]): row for row in audit}
+    for row in audit[:30]:  # rounding decides the order of the surest
+        shown = by_index.pop(session.question.index)
+        assert float(shown["score"]) == pytest.approx(float(row["score"]), abs=1e-5)
+        assert session.classes[session.question.suggested] == from_text(shown["suggested"])
         session.act("skip")
 
 

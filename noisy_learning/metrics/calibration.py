@@ -18,6 +18,7 @@ NOISE_RATES = np.linspace(0, 0.8, 41)
 # Where classes overlap, wrong labels and doubt look alike. Noise must then earn its place.
 NOISE_COST = 3.0  # nats
 TEMPERATURE_SPREAD = 1.0  # of the prior on its logarithm, which holds it near 1 on little data
+PRIOR_MISTAKES = 5.0  # for each pair of classes
 LEAST_PROBABILITY = 1e-12
 SENSITIVITIES = np.arange(1, 200) / 200
 FEWEST_POSITIVES = 10  # a class with fewer gets no thresholds
@@ -31,13 +32,9 @@ def uniform_mistakes(classes: int) -> Doubles:
 def counted_mistakes(counts: Floats) -> Doubles:
     """The same, from estimated counts of classes x labels.
 
-    A model confuses two classes in both directions, and that is no noise. So only what runs one
-    way keeps its place, and the rest is spread evenly.
+    They are smoothed, or on little data the model's own confusions would pass for noise.
     """
-    wrong = counts - np.diag(counts.diagonal())
-    one_sided = np.maximum(wrong - wrong.T, 0)
-    rest = (wrong - one_sided).sum(1, keepdims=True) + LEAST_PROBABILITY
-    mistakes = one_sided + rest * uniform_mistakes(len(counts))
+    mistakes = (counts + PRIOR_MISTAKES) * (1 - np.eye(len(counts)))
     return np.asarray(mistakes / mistakes.sum(1, keepdims=True))
 
 

@@ -21,11 +21,10 @@ import numpy as np
 from PIL import Image
 
 import fedsift
-from benchmarks.importing import measure
 from noisy_data.checks.running import check_shard, written_shard
 from noisy_data.schema.data_warnings import ChecksManifest
 
-SIZES, REPEATS = (5_000, 50_000), 3
+WARM_UP, SIZES = 100, (5_000, 50_000)
 PHOTOS, PLANTED = 5_000, 50
 COPIES = {  # the copy's scale, its file's suffix, and its quality
     "JPEG at quality 90": (1, "jpg", 90),
@@ -38,40 +37,43 @@ COPIES = {  # the copy's scale, its file's suffix, and its quality
     "Half the size, as PNG": (0.5, "png", 0),
 }
 
+Source = dict[str, object]
+"""Arguments of `import_data`."""
 
-def link_photos(photos: list[Path], folder: Path) -> list[str]:
+
+def link_photos(photos: list[Path], folder: Path) -> Source:
     for number, photo in enumerate(photos):
         (folder / str(number % 2)).mkdir(parents=True, exist_ok=True)
         (folder / str(number % 2) / photo.name).symlink_to(photo)
-    return [str(folder)]
+    return {"path": folder}
 
 
-def write_arrays(photos: list[Path], folder: Path) -> list[str]:
+def write_arrays(photos: list[Path], folder: Path) -> Source:
     images = np.array([np.asarray(Image.open(photo)) for photo in photos])
     np.savez(folder / "photos.npz", x=images, y=np.arange(len(photos)) % 2)
-    return [str(folder / "photos.npz")]
+    return {"path": folder / "photos.npz"}
 
 
-def write_table(photos: list[Path], folder: Path) -> list[str]:
+def write_table(photos: list[Path], folder: Path) -> Source:
     rng = np.random.default_rng(0)
     numbers = rng.normal(50, 10, (len(photos), 15)).round(2)
     rows = [[*row, *rng.choice(list("abcd"), 6)] for row in numbers.tolist()]
-    return [_write_csv(folder, [*(f"c{n}" for n in range(20)), "label"], rows)]
+    return _write_csv(folder, [*(f"c{n}" for n in range(20)), "label"], rows)
 
 
-def write_texts(photos: list[Path], folder: Path) -> list[str]:
+def write_texts(photos: list[Path], folder: Path) -> Source:
     words = np.random.default_rng(0).zipf(1.3, (len(photos), 40)).tolist()
     rows = [[" ".join(f"word{word}" for word in row), n % 2] for n, row in enumerate(words)]
-    return [_write_csv(folder, ["text", "label"], rows), "--text-column", "text"]
+    return _write_csv(folder, ["text", "label"], rows) | {"text_column": "text"}
 
 
-def _write_csv(folder: Path, header: list[str], rows: list[list]) -> str:
+def _write_csv(folder: Path, header: list[str], rows: list[list]) -> Source:
     with (folder / "table.csv").open("w", newline="") as file:
         csv.writer(file).writerows([header, *rows])
-    return str(folder / "table.csv")
+    return {"path": folder / "table.csv"}
 
 
-SOURCES: dict[str, Callable[[list[Path], Path], list[str]]] = {
+SOURCES: dict[str, Callable[[list[Path], Path], Source]] = {
     "JPEG files": link_photos,
     "the same as npz": write_arrays,
     "CSV, 20 columns": write_table,
@@ -80,22 +82,24 @@ SOURCES: dict[str, Callable[[list[Path], Path], list[str]]] = {
 
 
 def cost(photos: list[Path], scratch: Path) -> None:
-    print("source            samples  CPU s: the rest  checks  added (target: at most 50%)")
+    """In CPU seconds of one process, so without the command's start-up."""
+    print("source            samples  the rest  checks  added (target: at most 50%)")
     for name, write in SOURCES.items():
-        for size in SIZES:
+        for size in (WARM_UP, *SIZES):
             (folder := scratch / "source").mkdir()
-            arguments = [*write(photos[:size], folder), "--out", str(scratch / "shard"), "--force"]
-            whole = min(measure(arguments)[1] for _ in range(REPEATS))
+            source = write(photos[:size], folder)
+            whole = _seconds(fedsift.import_data, **source, out=scratch / "shard", force=True)
             (scratch / "shard" / ChecksManifest.FILE).unlink()
-            checks = min(_seconds_to_check(scratch / "shard") for _ in range(REPEATS))
-            rest = whole - checks
-            print(f"{name:16}  {size:7,}  {rest:15.2f}  {checks:6.2f}  {checks / rest:5.0%}")
+            checks = _seconds(check_shard, shard=written_shard(scratch / "shard"))
+            if size != WARM_UP:
+                rest = whole - checks
+                print(f"{name:16}  {size:7,}  {rest:8.2f}  {checks:6.2f}  {checks / rest:5.0%}")
             shutil.rmtree(folder)
 
 
-def _seconds_to_check(shard: Path) -> float:
+def _seconds(function: Callable[..., object], **arguments: object) -> float:
     start = time.process_time()
-    check_shard(written_shard(shard))
+    function(**arguments)
     return time.process_time() - start
 
 

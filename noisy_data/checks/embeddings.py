@@ -45,7 +45,9 @@ def scan_embeddings(samples: Samples, equal: Pairs) -> tuple[Pairs, dict[str, Ma
     is_far = np.zeros(len(samples), bool)
     if len(rows) > NEIGHBOURS:
         is_far[rows] = robust_scores(_isolation(vectors), 0.02) > FAR
-    near = rows[close_pairs(vectors, RADIUS, RATIO, TREES)]
+    # Narrow data, such as digits, vary in few ways, so chance brings some pairs close.
+    spread = float(np.sqrt(max(0, 1 - np.square(vectors.mean(axis=0)).sum())))
+    near = rows[close_pairs(vectors, RADIUS, RATIO * spread, TREES)]
     return near, {"is unlike the other samples, to the backbone": is_far}
 
 

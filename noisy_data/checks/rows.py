@@ -15,10 +15,10 @@ from noisy_data.schema.task import Ints
 MOST_HASHED = 2**19  # rows that are kept for comparison
 BY_CHANCE = 0.01  # the expected number of natural pairs, under which a pair is a copy
 NATURAL_SHARE = 0.1  # of the rows that recur
-COLUMNS_TRIED = 30
+CHOOSING_COLUMNS, COLUMNS_TRIED = 2, 30  # the finest ones
 MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)  # SplitMix64's
 # For near-equal rows:
-FIRST_ROWS, FEWEST_COLUMNS, MOST_COLUMNS, FINE_VALUES = 5000, 3, 64, 20
+FIRST_ROWS, FEWEST_COLUMNS, MOST_COLUMNS, FINE_VALUES = 2000, 3, 64, 20
 RADIUS, RATIO, TREES = 0.25, 0.15, 2  # the radius is in deviations
 SHARE_OF_ROWS = 1 / 3
 EXAMPLES = 3
@@ -31,7 +31,9 @@ def equal_rows(samples: Samples, drawn: Values) -> Pairs:
     all_pairs = len(samples) ** 2 / 2
     if all_pairs * agreement.prod() >= BY_CHANCE:  # a few coarse columns
         return NO_PAIRS
-    pairs = _same_hashes(samples)[: MOST_CELLS // drawn.shape[1]]
+    pairs = _same_hashes(samples, np.argsort(agreement)[:CHOOSING_COLUMNS])[
+        : MOST_CELLS // drawn.shape[1]
+    ]
     if not len(pairs) or _has_near_misses(drawn, agreement):
         return NO_PAIRS
     # Even in a fine table, a row of common values, such as an empty one, may recur.
@@ -61,9 +63,9 @@ def near_equal_rows(samples: Samples, equal: Pairs) -> Iterator[DataWarning]:
     # Ranks, so that a long tail does not press all other values together.
     ranks = np.column_stack([np.searchsorted(np.sort(cells), cells) for cells in values.T])
     vectors = (ranks / np.maximum(ranks.std(axis=0), 1)).astype(np.float32)
-    vectors, distinct = np.unique(vectors, axis=0, return_index=True)
-    found = close_pairs(vectors, RADIUS * sum(fine) ** 0.5, RATIO, TREES)
-    pairs = apart_from_groups(samples, np.sort(rows[distinct[found]], axis=1))
+    distinct = np.sort(np.unique(_cell_hashes(values).sum(axis=1), return_index=True)[1])
+    found = close_pairs(vectors[distinct], RADIUS * sum(fine) ** 0.5, RATIO, TREES)
+    pairs = apart_from_groups(samples, rows[distinct[found]])
     if len(twins := np.unique(pairs)) < SHARE_OF_ROWS * len(rows):
         return
     crosses: Mask = samples.is_scored(pairs[:, 0]) != samples.is_scored(pairs[:, 1])
@@ -73,22 +75,21 @@ def near_equal_rows(samples: Samples, equal: Pairs) -> Iterator[DataWarning]:
     harm = " They are both trained on and scored on, so the score will be too high."
     yield DataWarning(
         kind="holdout-overlap" if crosses.any() else "duplicates",
-        message=f"{len(twins) / len(rows):.0%} of the rows nearly equal another, such as "
+        message=f"{len(twins) / len(rows):.0%} of the rows compared nearly equal another, such as "
         f"{examples}.{harm if crosses.any() else ''} If a patient has several rows, name the "
         "column of patients with --group-column.",
     )
 
 
-def _same_hashes(samples: Samples) -> Pairs:
-    """Of a large table, keep a share that is chosen by hash, so that copies are kept together."""
+def _same_hashes(samples: Samples, choosing: Ints) -> Pairs:
+    """Of a large table, keep a share that some columns choose, so that copies stay together."""
     bound = np.uint64(min(2**64 - 1, 2**64 * MOST_HASHED // len(samples)))
     rows: list[Ints] = []
     hashes, room = [], 2 * MOST_HASHED
     for _, start, block in samples.blocks():
-        own = _cell_hashes(block).sum(axis=1)
-        kept = np.flatnonzero(own <= bound)[:room]
+        kept = np.flatnonzero(_cell_hashes(block[:, choosing]).sum(axis=1) <= bound)[:room]
         rows.append(start + kept)
-        hashes.append(own[kept])
+        hashes.append(_cell_hashes(block[kept]).sum(axis=1))
         room -= len(kept)
     return np.concatenate(rows)[equal_pairs(np.concatenate(hashes).view(np.int64))]
 

@@ -14,9 +14,9 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 TREES = 3
 # Differences are in levels of 255.
 RADIUS, RATIO = 6.0, 0.3
-SLIGHT, LARGEST_TINT = 24.0, 10.0
-PEAK = 4.4  # times the typical difference, which one that is not slight may reach
-CONTRAST_SHARE = 0.35  # which the typical difference may reach
+SLIGHT, LARGEST_TINT = 20.0, 10.0
+PEAK = 7.0  # times the mean difference, which one that is not slight may reach
+CONTRAST_SHARE = 0.3  # which the mean difference may reach
 FAR = 10.0  # robust deviations
 BLANK = 0.02  # of the usual contrast
 
@@ -47,10 +47,10 @@ def _are_copies(samples: Samples, pairs: Pairs) -> Mask:
     images, (one, other) = samples.inputs(rows), places.reshape(-1, 2).T
     fine, tints = _thumbnails(images, FINE_SIDE, grey=True), _thumbnails(images, SIDE, grey=False)
     differences, axes = np.abs(fine[one] - fine[other]), (1, 2)
-    typical = np.sqrt(np.square(differences).mean(axis=axes))
+    mean = differences.mean(axis=axes)
     is_copy: Mask = (
-        (differences.max(axis=axes) <= np.maximum(SLIGHT, PEAK * (typical + 1)))
-        & (typical < CONTRAST_SHARE * fine.std(axis=axes)[one])
+        (differences.max(axis=axes) <= np.maximum(SLIGHT, PEAK * (mean + 1)))
+        & (mean < CONTRAST_SHARE * fine.std(axis=axes)[one])
         & (np.square(tints[one] - tints[other]).mean(axis=axes) <= LARGEST_TINT**2)
     )
     return is_copy
@@ -98,5 +98,5 @@ def _outliers(thumbnails: Vectors, grain: Vectors) -> dict[str, Mask]:
         "is blank": contrast < BLANK * np.median(contrast),
         "is far brighter than the other images": brightness > FAR,
         "is far darker than the other images": brightness < -FAR,
-        "is far noisier than the other images": robust_scores(grain, 2) > FAR,
+        "is far noisier than the other images": robust_scores(grain, 3) > FAR,
     }

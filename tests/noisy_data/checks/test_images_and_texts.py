@@ -7,6 +7,7 @@ import fedsift
 from noisy_data.checks import samples, wording
 from noisy_data.checks.neighbours import close_pairs
 from noisy_data.checks.running import check_shard
+from noisy_data.datasets import load_dataset
 from noisy_data.schema.task import Task
 from noisy_data.storage.shard import Part, open_shard, write_shard
 from noisy_learning.backbones.cache_layout import CACHE_VARIABLE
@@ -171,6 +172,13 @@ def test_inspect_uses_the_embeddings_that_a_run_left(tmp_path, monkeypatch):
 
 def test_digits_draw_no_warning(warned):
     assert warned("digits", fedsift.build, noise="global-sym=0.4", holdout=0.1) == {}
+
+
+def test_the_most_alike_digits_of_mnist_are_no_copies(warned, real_data, tmp_path):
+    images = load_dataset("mnist", real_data / "mnist").train_inputs[[961, 7175, *range(20)]]
+    np.savez(tmp_path / "few.npz", x=images, y=np.arange(22) % 2)
+
+    assert warned(tmp_path / "few.npz") == {}
 
 
 def test_mnist_draws_no_warning(warned, real_data):

@@ -111,15 +111,12 @@ def test_a_threshold_finds_its_share_of_the_true_class_despite_wrong_labels():
     assert found.mean() == pytest.approx(0.9, abs=0.02)
 
 
-def test_labels_that_go_astray_one_way_need_their_pattern():
+def test_labels_that_go_astray_one_way_are_fitted_by_their_pattern():
     logits, labels = predictions(6000, 6, spread=4)
     given = np.where(np.random.default_rng(1).random(6000) < 0.4, (labels + 1) % 6, labels)
     counted = calibration.counted_mistakes(metrics.confusion_matrix(labels, given))
 
-    with_it, without = (
-        calibration.fit(calibration.losses(logits, given, mistakes))[0]
-        for mistakes in (counted, calibration.uniform_mistakes(6))
-    )
+    found = calibration.fit(calibration.losses(logits, given, counted))
 
-    assert with_it == pytest.approx(1, rel=0.15)
-    assert without > 1.3
+    assert (counted.argmax(1) == (np.arange(6) + 1) % 6).all()
+    assert found == pytest.approx((1, 0.4), rel=0.15)

@@ -128,7 +128,7 @@ def decision_time(work: Path, classes: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", type=Path, help="CIFAR-10N; without it, decisions are timed")
-    parser.add_argument("--reviewed", type=int, nargs="+", default=[1000, 2000, 3000, 4000])
+    parser.add_argument("--reviewed", type=int, nargs="+", default=[1000])
     parser.add_argument("--classes", type=int, nargs="+", default=[10, 50])
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

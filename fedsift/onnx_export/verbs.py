@@ -62,7 +62,7 @@ def export(run: str | Path, *, out: str | Path, force: bool = False) -> Path:
     for suffix, content in beside.items():
         write_file(file.with_suffix(suffix), content)
     others = " and ".join(str(file.with_suffix(suffix)) for suffix in beside)
-    log.info("Wrote %s (%.1f MB), with %s.", file, file.stat().st_size / 1e6, others)
+    log.info("Wrote %s, with %s.", file, others)
     return file
 
 

@@ -55,7 +55,8 @@ def _terms(columns: Sequence[Column]) -> Iterator[tuple[str, str, float | None, 
     """For each feature: its column, its words, the value that it counts from, and its unit."""
     for column in columns:
         if column.kind == NUMBER:
-            yield column.name, "for each unit from", column.mean, column.std or 1.0
+            unit = column.std if column.varies else 1.0
+            yield column.name, "for each unit from", column.mean, unit
         else:
             yield from ((column.name, f"is {name}", None, 1) for name in column.categories)
         yield column.name, "is empty" if column.kind == NUMBER else "is empty or other", None, 1

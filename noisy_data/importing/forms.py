@@ -4,7 +4,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from fedsift_base.errors import InputError
-from noisy_data.importing.images.folders import is_image_name
+from noisy_data.importing.images.folders import is_image_file
 from noisy_data.importing.images.loading import Target
 from noisy_data.importing.listing import Loaded
 from noisy_data.schema.input_types import TEXT
@@ -33,7 +33,7 @@ def form_of(path: Path) -> Form:
         raise InputError(f"{path} is a {made[0]}. Pass images, a table or an npz file.")
     if path.is_dir() and path.suffix.lower() != ".parquet":
         return Form.FOLDER
-    if is_image_name(path.name):
+    if is_image_file(str(path)):
         return Form.IMAGE
     suffix = path.suffix.lower()
     if suffix in PACKED:

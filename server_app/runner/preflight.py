@@ -12,6 +12,7 @@ from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError, noting, raise_all
 from fedsift_base.options import format_options, parse_options
 from fedsift_base.registry import look_up
+from noisy_data.schema.doubts import log_scene_doubts
 from noisy_data.schema.task import Task
 from noisy_data.storage.scene import Scene, open_scene
 from noisy_data.storage.shard import Shard
@@ -170,6 +171,7 @@ def _from_scene(folder: str) -> Federation:
     else:
         scene = open_scene(path)
         task, checksum = scene.test.manifest.task, scene.manifest.checksum
+        log_scene_doubts(path, checksum)
     samples = sum(shard.manifest.size for shard in scene.clients)
     return Federation(task, len(scene.clients), scene.test, checksum, scene, samples)
 

@@ -7,7 +7,6 @@ import pytest
 import fedsift
 from fedsift.cli import main
 from noisy_data.checks import running
-from noisy_data.schema.doubts import log_scene_doubts
 from tests.support import patients, write_csv
 
 
@@ -60,10 +59,11 @@ def test_a_scene_keeps_its_sites_doubts_for_a_run(tmp_path, caplog):
     facts = fedsift.inspect(scene)
     caplog.clear()
 
-    log_scene_doubts(scene, facts.checksum)
+    fedsift.run(scene=scene, workers=1, out=tmp_path / "run")
 
     assert {each.kind for each in facts.warnings} == {"site-units", "outliers"}
-    assert caplog.messages == [w.message for w in facts.warnings if w.kind == "site-units"]
+    said = [line for line in caplog.messages if line.startswith("The column")]
+    assert said == [each.message for each in facts.warnings if each.kind == "site-units"]
 
 
 def test_the_command_shows_a_folder_of_shards_as_plain_text(shard, tmp_path, monkeypatch, capsys):

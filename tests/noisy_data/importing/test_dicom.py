@@ -164,6 +164,7 @@ def test_a_pacs_export_imports_and_predicts_and_keeps_nothing_of_its_headers(
     new = read_unlabelled(root, shard.manifest.task)
 
     assert shard.names == list(new.names) == names
+    assert list(read_unlabelled(root / names[0], shard.manifest.task).names) == ["IM0001"]
     np.testing.assert_array_equal(new.inputs, shard.inputs)
     assert ("README" in caplog.text, "DICOMDIR" in caplog.text) == (True, False)
     stored = b"".join(file.read_bytes() for file in shard.folder.iterdir())

@@ -3,7 +3,6 @@
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
-from scipy.special import logit
 
 from fed_protocol.run_format import AUDIT, RunConfig
 from fedsift.inference.model import TrainedModel, features_of_shard, folder_of
@@ -16,7 +15,7 @@ from noisy_learning.linear.groups import with_groups
 from noisy_learning.linear.noise import can_tell
 from noisy_learning.linear.record import fitted_labels
 
-SUREST = 1e-12  # keeps the log odds finite
+LEAST_PROBABILITY = 1e-30  # keeps the log odds finite
 
 
 def leave_one_out(model: TrainedModel, shard: Shard, labels: Ints) -> tuple[Verdicts, bool] | None:
@@ -37,5 +36,7 @@ def leave_one_out(model: TrainedModel, shard: Shard, labels: Ints) -> tuple[Verd
     own = {} if fitted is None else {"fitted_labels": fitted}
     judge = with_groups(stored | own, shard.groups)
     found = audit(features_of_shard(model, shard), labels, judge, fitted is not None)
-    log_odds = logit(np.clip(found.wrong, SUREST, 1 - SUREST))
+    # 1 - wrong would round to 0 for the surest, and lose their order.
+    right = found.probabilities[np.arange(len(labels)), labels].astype(float)
+    log_odds = np.log(found.wrong + LEAST_PROBABILITY) - np.log(right + LEAST_PROBABILITY)
     return Verdicts(log_odds, found.suggested, found.flagged), can_tell(judge)

@@ -111,4 +111,4 @@ def _narrowed(batch: Tensor) -> Rows:
 
 @lru_cache(maxsize=2)
 def _signs(width: int) -> Tensor:
-    return torch.from_numpy(np.random.default_rng(0).choice(np.float32([-1, 1]), width))
+    return torch.from_numpy(np.random.default_rng(0).choice(np.array([-1, 1], np.float32), width))

@@ -1,9 +1,9 @@
 """A nameless file for what an import cannot keep in memory."""
 
-import tempfile
 import weakref
 from contextlib import suppress
 from pathlib import Path
+from tempfile import SpooledTemporaryFile, gettempdir
 from typing import IO
 
 from fedsift_base.errors import InputError
@@ -16,9 +16,9 @@ class Scratch:
     """It lies on the disk that `near` is on, as the system's temporary folder may be memory."""
 
     def __init__(self, near: Path | None) -> None:
-        self._near = near = (near or Path(tempfile.gettempdir())).absolute()
+        self._near = near = (near or Path(gettempdir())).absolute()
         folder = next(folder for folder in (near, *near.parents) if folder.is_dir())
-        self.file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
+        self.file = SpooledTemporaryFile(IN_MEMORY_BYTES, "w+b", dir=str(folder))  # noqa: SIM115
         weakref.finalize(self, _discard, self.file)
 
     def write(self, start: int, content: bytes | memoryview) -> None:

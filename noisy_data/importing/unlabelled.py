@@ -68,7 +68,7 @@ def read_unlabelled(
     loaded = listing.load()
     check_loaded(path, loaded, task)
     names = list(names_at(listing.names, listing.faults.good))
-    inputs = np.asarray(loaded.inputs) if loaded.columns else loaded.inputs
+    inputs: Inputs = np.asarray(loaded.inputs, np.float64) if loaded.columns else loaded.inputs
     own = task.model_copy(update={"columns": loaded.columns})
     return Unlabelled(names, inputs, own, loaded.photos)
 

@@ -52,6 +52,9 @@ class LazyValues(ABC):
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(np.asarray(self))
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.stack([self[:, place] for place in range(self.shape[1])], axis=1, dtype=dtype)
 

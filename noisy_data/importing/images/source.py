@@ -55,6 +55,11 @@ def list_class_folders(
             log.warning("Taking the classes from the subfolders of %s.", root / tops[0])
             return list_class_folders(root / tops[0], options, target, classes)
         has_table_beside = len(tops) == 1 and any("/" not in table for table in tables)
+        if (root / "DICOMDIR").exists():
+            raise InputError(
+                f"{root} has a DICOMDIR, so its subfolders ({some(tops)}) are patients or studies. "
+                "Pass a table of labels as --labels. If they are classes, list them in --classes."
+            )
         refuse_splits(root, files, by_table)
         if has_table_beside:
             raise InputError(

@@ -93,7 +93,7 @@ class _Numbers:
 
     def read(self, must_be: bool) -> bool:
         """Return whether the column is one of numbers, which is so if most cells are."""
-        lead, texts = 0, set()
+        lead, texts = 0, set[str]()
         for rows, block in self._cells.stored_blocks():
             found = Readings.of(block)
             values, is_text = found.under("."), ~found.fits.any(0)
@@ -101,7 +101,7 @@ class _Numbers:
             self.marks |= found.marks
             self._has_bad |= bool(is_text.any() or (abs(values) > LARGEST).any())
             counts = Counter(block.filter(is_text).to_pylist())
-            lead += np.count_nonzero(~np.isnan(values))
+            lead += int(np.count_nonzero(~np.isnan(values)))
             lead -= sum(count for cell, count in counts.items() if not ERROR_CELL.fullmatch(cell))
             if len(unclear := np.flatnonzero(found.is_ambiguous)):
                 if self._first_ambiguous is None:
@@ -116,7 +116,7 @@ class _Numbers:
     def report(self, faults: Faults, advice: str) -> None:
         for rows, block in self._cells.stored_blocks() if self._has_bad else ():
             found = Readings.of(block)
-            is_text = ~found.fits.any(0)
+            is_text = np.asarray(~found.fits.any(0))
             bad = np.flatnonzero(is_text | (abs(found.under(".")) > LARGEST))
             named = bad[:MOST_NAMED]
             for row, cell in zip(named, as_text(block.take(named)).to_pylist(), strict=True):

@@ -19,8 +19,8 @@ from noisy_data.schema.names import name_key
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".json")
-OTHER_FORMATS = (".numbers", ".jsonl", ".gz", ".fods", ".xml", ".feather", ".arrow", ".xlsb")
-OTHER_FORMATS += (".sav", ".dta", ".sas7bdat", ".rds", ".rdata", ".pkl")
+STATISTICS_FORMATS = (".sav", ".dta", ".sas7bdat", ".rds", ".rdata", ".feather", ".arrow", ".pkl")
+OTHER_FORMATS = (".numbers", ".jsonl", ".gz", ".fods", ".xml", ".xlsb", *STATISTICS_FORMATS)
 ZIP_MARK, OLD_EXCEL_MARK, PARQUET_MARK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
 MARKUP = ("<!doctype", "<html", "<table", "<?xml", "<meta")  # what web exports often call xls
 FIX = "Check the path, or use a part of a large table."

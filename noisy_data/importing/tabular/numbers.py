@@ -76,7 +76,7 @@ class Readings:
     def under(self, mark: str) -> Values:
         """Each cell's value, by this decimal mark if it fits."""
         first = ".,".index(mark)
-        return np.where(self.fits[first], self.values[first], self.values[1 - first])
+        return np.asarray(np.where(self.fits[first], self.values[first], self.values[1 - first]))
 
     @property
     def marks(self) -> set[str]:

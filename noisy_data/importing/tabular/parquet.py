@@ -23,7 +23,7 @@ PANDAS_INDEX = "__index_level_0__"
 def read_parquet(path: Path, limits: Limits) -> Sheet:
     """`path` may be a folder of parts, as Spark and Dask write it."""
     parts = _parts(path)
-    names, size = [], 0
+    names, size = list[str](), 0
     for part in parts:
         with reading(f"{part} as Parquet", "Save it again."):
             file = _opened(part)

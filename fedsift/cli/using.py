@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 import fedsift
-from fedsift.cli.building import Decimal, Encoding, IdColumn, Sheet, SkipBad, TextColumn
+from fedsift.cli.building import (
+    ColumnNames,
+    Decimal,
+    Encoding,
+    IdColumn,
+    Sheet,
+    SkipBad,
+    TextColumn,
+)
 from fedsift.cli.flags import Force, given
 from fedsift.cli.terminal import say, show_table, showing_progress
 
@@ -78,6 +86,7 @@ def predict(
     force: Force = False,
     text_column: TextColumn = None,
     id_column: IdColumn = None,
+    column_names: ColumnNames = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
     decimal: Decimal = None,

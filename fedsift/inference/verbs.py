@@ -98,6 +98,7 @@ def predict(
     out: str | Path,
     text_column: str | None = None,
     id_column: str | None = None,
+    column_names: Sequence[str] = (),
     sheet: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
@@ -119,6 +120,7 @@ def predict(
             `probability`, and `p(CLASS)` for every class.
         text_column: The column of texts, if it is not named as in the training data.
         id_column: The column that names each row. By default it is found by its name.
+        column_names: The names for a table without a header.
         sheet: The sheet of a workbook.
         encoding: A text file's encoding, such as `cp1250`, where it cannot be told.
         decimal: `.` or `,`, where it cannot be told.
@@ -147,6 +149,7 @@ def predict(
         text_column=text_column,
         skip_bad=skip_bad,
         id_column=id_column,
+        column_names=column_names,
         sheet=sheet,
         encoding=encoding,
         decimal=decimal,

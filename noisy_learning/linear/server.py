@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from noisy_learning.arrays import Arrays, under_prefix, with_prefix
 from noisy_learning.linear import lbfgs, noise, ridge
+from noisy_learning.linear.client import DECOMPOSITION
 from noisy_learning.linear.features import Floats, spline_knots, symmetric
 from noisy_learning.linear.unseen_logits import removal_request
 
@@ -35,7 +36,6 @@ LOST_SHARE = 0.02  # of all samples, in classes that absent clients hold most of
 UNHELD_BIAS = -30.0
 
 INPUTS = ("knots", "knot_columns", "centre", "label_counts")
-DECOMPOSITION = ("basis", "spectrum", "penalties", "projected_sums")
 SCORING = ("weights", "choice", "unmixing", "offsets", "log_shares")
 REQUESTED = {
     "moments": (),

@@ -30,7 +30,7 @@ def calibrate(
         return Calibration()
     if not (losses := total(Temperature(), request, clients)):
         return Calibration()
-    temperature, rate = calibration.fit(losses["sums"])
+    temperature, rate = (1.0, 0.0) if model.is_exact else calibration.fit(losses["sums"])
     request = replace(request, temperature=temperature, noise_rate=rate)
     counts = total(Thresholds(), request, clients)
     by_class = zip(classes, counts["sums"], strict=True) if counts else ()

@@ -31,6 +31,7 @@ class FinalModel:
     weights: Arrays
     audit: Arrays = field(default_factory=dict)  # what a leave-one-out audit needs
     removal: Arrays = field(default_factory=dict)  # what takes a sample out of a linear head
+    is_exact: bool = False  # the optimum of a stated objective, which no temperature may move
 
 
 class RoundStrategy(Strategy):

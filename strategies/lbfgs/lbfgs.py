@@ -116,7 +116,7 @@ class LBFGS(RoundStrategy):
         state, positions = under_prefix(FIT, carried), under_prefix(POSITION, carried)
         fitted = {name: place[1] for name, place in positions.items() if state["fitted"][place[0]]}
         audit = server.judge(state) | with_prefix(FITTED, fitted)
-        return FinalModel(weights, audit, server.removal(state))
+        return FinalModel(weights, audit, server.removal(state), is_exact=not state["sift"])
 
     def _state(self) -> Arrays:
         """The state so far, with a place for every client. Some may have joined since."""

@@ -68,6 +68,8 @@ def test_ce_gives_scikit_learns_head_at_the_reported_penalty(partition, fit, tmp
     pooled = LogisticRegression(C=1 / penalty, tol=1e-10, max_iter=5000)
     pooled.fit(features, np.concatenate([shard.labels for shard in shards]))
     np.testing.assert_allclose(model.module.weight.detach(), pooled.coef_, atol=2e-3)
+    logits = model.module(torch.from_numpy(features).float()[..., None, None]).detach()
+    np.testing.assert_allclose(logits.softmax(1), pooled.predict_proba(features), atol=2e-3)
 
 
 def test_workers_a_resume_and_a_deployment_give_the_same_weights(fit, site, tmp_path):

@@ -1,5 +1,6 @@
 """Image files: in a subfolder for each class, beside a table of labels, or without labels."""
 
+import re
 from array import array
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -30,6 +31,7 @@ from noisy_data.schema.input_types import IMAGES
 from noisy_data.schema.names import name_key, tidy
 from noisy_data.vocabulary import natural_key
 
+NUMBERED = re.compile(r"\d{3}")  # as a PACS names its folders
 ROWS_TRIED, NEARLY_AS_MANY = 500, 0.8
 
 
@@ -55,9 +57,10 @@ def list_class_folders(
             log.warning("Taking the classes from the subfolders of %s.", root / tops[0])
             return list_class_folders(root / tops[0], options, target, classes)
         has_table_beside = len(tops) == 1 and any("/" not in table for table in tables)
-        if (root / "DICOMDIR").exists():
+        has_index = any((folder / "DICOMDIR").exists() for folder in (root, root / ".."))
+        if has_index and all(map(NUMBERED.search, tops)):
             raise InputError(
-                f"{root} has a DICOMDIR, so its subfolders ({some(tops)}) are patients or studies. "
+                f"Beside a DICOMDIR, the subfolders of {root} ({some(tops)}) look like patients. "
                 "Pass a table of labels as --labels. If they are classes, list them in --classes."
             )
         refuse_splits(root, files, by_table)

@@ -291,3 +291,10 @@ def test_a_class_may_be_named_like_a_split(classes, imported, tmp_path):
     root = write_images(tmp_path / "scans", [f"{name}/1.png" for name in classes])
 
     assert imported(root).manifest.task.classes == classes
+
+
+def test_a_pacs_exports_patients_never_become_classes(refused, tmp_path):
+    root = write_images(tmp_path / "cd", ["DICOM/PAT001/1.png", "DICOM/PAT002/1.png"])
+    write(root / "DICOMDIR", "")
+
+    assert "('PAT001', 'PAT002') look like patients" in refused(root)

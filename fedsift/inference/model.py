@@ -83,7 +83,7 @@ class TrainedModel:
         if self._calibration.temperature != 1:
             # Unlike a wrapper, a hook leaves the network's attributes and state_dict as they are.
             self.module.register_forward_hook(partial(_scaled, self._calibration.temperature))
-        if config.settings["strategy"] == "local":
+        if config.settings.get("strategy") == "local":
             log.warning(
                 "Each client of this run trained alone, and this is the largest one's model. "
                 "All are in %s.",

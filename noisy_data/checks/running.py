@@ -21,6 +21,7 @@ from noisy_data.checks.texts import scan_texts
 from noisy_data.checks.wording import abridged
 from noisy_data.schema.data_warnings import ChecksManifest, DataWarning, Kind
 from noisy_data.schema.doubts import doubts
+from noisy_data.schema.input_types import EMBEDDINGS
 from noisy_data.storage.scene import TEST, Scene
 from noisy_data.storage.shard import HOLDOUT, HOLDOUT_MANIFEST, PhotoManifest, Shard, ShardManifest
 from noisy_data.storage.shard_folder import ShardFolder
@@ -127,6 +128,8 @@ def _checked(samples: Samples) -> Iterator[DataWarning]:
     yield from rare_classes(samples)
     if samples.task.columns:
         yield from _of_table(samples)
+        return
+    if samples.task.input_type.name == EMBEDDINGS:  # only a benchmark stores those
         return
     scan = scan_images if samples.task.input_type.is_image else scan_texts
     equal, near, reasons = scan(samples)

@@ -62,7 +62,8 @@ def test_batches_and_chunks_of_one_sample_train_with_batch_norm(strategy, train)
     assert metrics(run)[0]["update_norm"] > 0
 
 
-def test_memory_is_flat_over_a_hundred_rounds(train):
+def test_memory_is_flat_over_a_hundred_rounds(train, caplog):
+    caplog.set_level("ERROR", "fedsift")  # pytest keeps every record
     held = {}
 
     def measure(event):

@@ -156,8 +156,13 @@ def _check_keys(folder: ClientFolder) -> None:
 
 
 def _node_config(folder: ClientFolder, settings: ClientConfig, shard: Path) -> dict[str, object]:
+    plain = {"name", "allow_gradients", "min_chunk", "device"}
+    plain |= {"require_secure_aggregation", "min_group", "epsilon", "delta"}
     return {
-        **settings.model_dump(include={"name", "allow_gradients", "min_chunk", "device"}),
+        **settings.model_dump(include=plain, exclude_none=True),
+        "peers": ",".join(f"{name}={key}" for name, key in settings.peers.items()),
+        "signing-key": str(folder.key),
+        "privacy-dir": str(folder.state / "privacy"),
         "shard": str(shard.resolve()),
         "state-dir": str(folder.state / "runs"),
         "allow-imports": ",".join(settings.allow_imports),

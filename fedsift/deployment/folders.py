@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
-from pydantic import Field, StrictBool, StrictInt
+from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
+from fed_protocol.identity import FINGERPRINT
 from fed_protocol.settings import read_settings_file
 from fedsift_base.errors import InputError
 from fedsift_base.manifest import Manifest
@@ -46,6 +47,14 @@ class ClientConfig(Options):
     refuse_operations: list[Annotated[str, Field(pattern=r"^[\w-]+$")]] = []
     backbones: list[Annotated[str, Field(pattern=r"^[^\r\n]+$")]] = []
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    require_secure_aggregation: StrictBool = False
+    min_group: StrictInt = Field(3, ge=2)
+    peers: dict[
+        Annotated[str, Field(pattern=r"^[\w-]+$")],
+        Annotated[str, Field(pattern=f"^{FINGERPRINT}$")],
+    ] = {}
+    epsilon: StrictFloat | None = Field(None, gt=0, allow_inf_nan=False)
+    delta: StrictFloat = Field(1e-5, gt=0, lt=1)
 
 
 class PartyFolder:

@@ -34,6 +34,8 @@ EVEN_MIXES = (0.6, 0.9)  # the effective share of the classes, over which evenne
 
 
 class Sift(Method):
+    advises_from_sums = True
+
     class Options(BaseOptions):
         warm_up: float = Field(
             0.2, ge=0, le=1, description="Share of the rounds that trust labels."

@@ -1,0 +1,1 @@
+"""Differential privacy's arithmetic: accounting, secure noise and clipped sums."""

@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_serializer,
+    model_validator,
+)
 
 from fedsift_base.errors import InputError
 from fedsift_base.manifest import Manifest
@@ -53,10 +60,23 @@ class RunConfig(Manifest):
     own_model_of: str | None = None  # set in each client's folder, where they trained alone
     method_builds_model: bool | None = None  # if not, the model loads without the method
     backbone: BackboneSpec | None = None  # the model reads its embeddings of the task's inputs
+    # What `device` and `precision` came to where they were left at auto, the latest last. The file
+    # has that one among its settings; here they stay auto, for another machine to resolve anew.
+    resolved: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
+
+    @field_serializer("settings")
+    def _as_resolved(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings | {name: values[-1] for name, values in self.resolved.items()}
+
+    @model_validator(mode="after")
+    def _as_asked(self) -> Self:
+        self.settings.update(dict.fromkeys(self.resolved, "auto"))
+        return self
 
     @classmethod
     def of(cls, job: "Job", on: str, scene_checksum: str, shards: Sequence[Shard] = ()) -> Self:
         return cls(
+            resolved=_resolved(job, on, {}),
             **job.model_dump(include={"run_id", "horizon", "stepwise", "frozen", "task"}),
             backbone=job.backbone,
             splines=job.splines,
@@ -68,12 +88,28 @@ class RunConfig(Manifest):
             method_builds_model=job.method().overrides("build"),
         )
 
+    def resumed(self, job: "Job", on: str) -> Self:
+        """The config once `job` has taken this run up again."""
+        settings, resolved = job.settings.model_dump(exclude={"force"}), self.resolved
+        changes = {"settings": settings, "on": on, "resolved": _resolved(job, on, resolved)}
+        return self.model_copy(update=changes)
+
     def for_own_model(self, client: str, strategy: str) -> Self:
         """The config of the model that `client` trained alone, as `strategy` does."""
         own = {name: checksum for name, checksum in self.trained_on.items() if name == client}
         settings = self.settings | {"strategy": strategy}
         changes = {"trained_on": own, "own_model_of": client, "settings": settings}
         return self.model_copy(update=changes)
+
+
+def _resolved(job: "Job", on: str, before: dict[str, list[str]]) -> dict[str, list[str]]:
+    from fed_protocol.placement import resolved_settings  # it imports torch
+
+    now = resolved_settings(job, trains_here=bool(job.settings.scene) or on == AT_A_CLIENT)
+    return {
+        name: [*(each for each in before.get(name, []) if each != value), value]
+        for name, value in now.items()
+    }
 
 
 def own_model_folder(run: Path, client: str) -> Path:

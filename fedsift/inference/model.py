@@ -34,7 +34,7 @@ from noisy_learning.backbones.spec import Backbone
 from noisy_learning.data.preprocessing import Preprocessing
 from noisy_learning.data.samples import Samples
 from noisy_learning.methods.base import Method
-from noisy_learning.training.devices import keep_freed_memory, resolve_device
+from noisy_learning.training.devices import keep_freed_memory, resolve_device, strict_float32
 
 log = logging.getLogger("fedsift")
 
@@ -200,7 +200,9 @@ def _logits(model: TrainedModel, inputs: Inputs, own: Task) -> Iterator[NDArray[
     preprocessing = Preprocessing(own, job.model_task, job.augmentation(), model._device)
     for start in range(0, len(inputs), preprocessing.scoring_batch):
         end = min(start + preprocessing.scoring_batch, len(inputs))
-        logits = model.module(preprocessing.of_rows(np.asarray(inputs[start:end]))).cpu().numpy()
+        batch = preprocessing.of_rows(np.asarray(inputs[start:end]))
+        with strict_float32(job.settings.precision, model._device):
+            logits = model.module(batch).cpu().numpy()
         if not np.isfinite(logits).all():
             raise InputError("The run's model gives no finite output. Train with a lower --lr.")
         emit(Advanced(text=f"Scored {end} of {len(inputs)}.", done=end, total=len(inputs)))

@@ -75,9 +75,6 @@ def _differences(pool: Pool, entry: Published) -> dict[str, tuple[str, str]]:
     ours = dict(pool.factors)
     for key in ("augment", "init-weights"):  # auto is the paper's, for the paper's model
         ours[key] = theirs[key] if ours[key] == "auto" else ours[key]
-    if ours["precision"] == "auto":
-        on_a_gpu = any("cuda" in str(run.config.settings.get("device")) for run in pool.runs)
-        ours["precision"] = "auto, on a GPU" if on_a_gpu else "fp32"
     found = {key: (ours[key], want) for key, want in theirs.items() if ours.get(key, want) != want}
 
     scenes = [run.scene for run in pool.runs if run.scene]

@@ -34,6 +34,7 @@ RECIPE = {"samples": "all", "holdout": "0", "split-on": "clean"}
 TIEBREAKERS = ("noise-table", "data", "test-set", "repeat", "first-planned")
 NO_TIEBREAKERS = dict.fromkeys(TIEBREAKERS, "")
 DEFAULTS = {key: str(value) for key, value in SETTINGS.items()} | RECIPE | NO_TIEBREAKERS
+DEFAULTS["precision"] = "fp32"
 OWN_DATA = (IMAGES, TABLE)  # the seed may draw its test set, so only its outline identifies it
 STEP_STRATEGIES = ("chunked", "semi-centralized")
 WITHOUT_BATCH_NORM = ("cnn", "linear", "mlp", "vgg16")
@@ -96,6 +97,7 @@ def _of_scene(run: Run) -> Factors:
 def _of_training(run: Run) -> Factors:
     settings = SETTINGS | run.config.settings
     factors = {key: str(value) for key, value in settings.items() if key not in INCIDENTAL}
+    factors["precision"] = _precision(run)
     for owner in ("strategy", "method"):
         for pair in filter(None, factors.pop(f"{owner}-options").split(",")):
             name, _, value = pair.partition("=")
@@ -112,6 +114,18 @@ def _of_training(run: Run) -> Factors:
     if not run.is_finished:
         factors["rounds"] = run.progress
     return factors
+
+
+def _precision(run: Run) -> str:
+    """As it was, where the run says. A resume on another device may have changed it."""
+    settings = SETTINGS | run.config.settings
+    if used := run.config.resolved.get("precision"):
+        return " and ".join(sorted(used))
+    if settings["precision"] != "auto":
+        return str(settings["precision"])
+    if not (run.scene or settings["scene"]):
+        return "each client's own"
+    return "auto, on a GPU" if "cuda" in str(settings["device"]) else "fp32"
 
 
 def _mark_other_sources(runs: Sequence[Run], every: Sequence[Factors]) -> None:

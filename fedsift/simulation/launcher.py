@@ -1,6 +1,7 @@
 """Start `flwr run`, relay its progress, and find out how it really ended."""
 
 import json
+import math
 import tempfile
 import time
 from pathlib import Path
@@ -15,11 +16,15 @@ from fedsift_base.errors import RunError
 from fedsift_base.events import log
 from fedsift_base.registry import refuse_hidden_packages
 from server_app.relay import Relay
-from server_app.runner.local_grid import WORKERS_A_GPU, cores
+from server_app.runner.local_grid import WORKERS_A_GPU, cores, names_its_gpu
 from server_app.runner.preflight import Plan
 
 COMPLETED = "finished:completed"
 STATUS_SECONDS = 60
+# Flower sends a GPU's share as a float32 and fits int(1 / share) workers, so 1/3 would fit two.
+GPU_PARTS = 2**13  # a float32 holds multiples of 1 / this exactly
+# Otherwise Ray shows a worker only the GPU that it gave it, as number 0.
+KEEP_GPU_NUMBERS = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
 
 
 def run_in_simulation(plan: Plan, run_config: dict[str, Any]) -> None:
@@ -29,7 +34,8 @@ def run_in_simulation(plan: Plan, run_config: dict[str, Any]) -> None:
         app, settings_file = Path(scratch, "fedsift"), Path(scratch, "settings.toml")
         write_app(app)
         settings_file.write_text(tomli_w.dumps(run_config), encoding="utf-8")
-        with simulation_superlink(Path(scratch, "home")) as superlink:
+        variables = KEEP_GPU_NUMBERS if names_its_gpu(plan) else {}
+        with simulation_superlink(Path(scratch, "home"), variables=variables) as superlink:
             flwr_run(superlink, app, str(settings_file), _federation_config(plan))
 
 
@@ -74,8 +80,9 @@ def _federation_config(plan: Plan) -> str:
         "client-resources-num-cpus": settings.threads,
     }
     if plan.network.device.type == "cuda":
-        gpus = torch.cuda.device_count()
+        gpus = 1 if names_its_gpu(plan) else torch.cuda.device_count()
         workers = workers if settings.workers else min(workers, WORKERS_A_GPU * gpus)
-        config["client-resources-num-gpus"] = 1 / -(-workers // gpus)
+        if not names_its_gpu(plan):
+            config["client-resources-num-gpus"] = GPU_PARTS // math.ceil(workers / gpus) / GPU_PARTS
     config["init-args-num-cpus"] = workers * settings.threads
     return " ".join(f"{key}={value}" for key, value in config.items())

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,9 +80,12 @@ class SuperLink:
 
 
 @contextmanager
-def simulation_superlink(home: Path, cwd: Path | None = None) -> Iterator[SuperLink]:
+def simulation_superlink(
+    home: Path, cwd: Path | None = None, variables: Mapping[str, str] | None = None
+) -> Iterator[SuperLink]:
     """Flower's own local SuperLink would outlive us, and keep its first caller's environment."""
     environment, port = private_environment(home) | {RELAY_VARIABLE: "1"}, free_port()
+    environment |= variables or {}
     flwr_home, log_path = Path(environment["FLWR_HOME"]), home / "superlink.log"
     flwr_home.mkdir(exist_ok=True)
     connections = {

@@ -20,7 +20,12 @@ from noisy_learning.backbones.encoder import Encoder, Prepared, unusable
 from noisy_learning.backbones.images import ImageEncoder
 from noisy_learning.backbones.spec import Backbone, Preprocessing, TextPreprocessing
 from noisy_learning.backbones.text import TextEncoder
-from noisy_learning.training.devices import keep_freed_memory, torch_threads, uses_bfloat16
+from noisy_learning.training.devices import (
+    keep_freed_memory,
+    strict_float32,
+    torch_threads,
+    uses_bfloat16,
+)
 
 Embeddings = NDArray[np.float32]
 Inputs = Sequence[Image.Image] | Sequence[str]
@@ -138,7 +143,7 @@ class Embedder:
 
     def _forward(self, batch: list[Prepared]) -> Embeddings:
         in_bfloat16 = torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16")
-        with torch.no_grad(), in_bfloat16:
+        with torch.no_grad(), in_bfloat16, strict_float32(self.precision, self.device):
             features = self.encoder.features(batch, self.device).float()
         if features.shape[1:] != (self.spec.width,) or not features.isfinite().all():
             raise unusable(self.spec.name, f"it does not give {self.spec.width} finite numbers")

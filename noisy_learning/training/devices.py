@@ -9,14 +9,18 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from fedsift_base.errors import InputError
+from fedsift_base.events import log
+from noisy_learning.training.gpu_check import USUAL_BUILD, gpu_problem, how_to_install
 
 REUSED_BLOCK_BYTES = 30 * 2**20  # glibc's threshold adapts to blocks of up to 32 MiB
 
 
 def resolve_device(name: str) -> torch.device:
-    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that this machine has."""
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that works on this machine."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+        if name == "cpu" and torch.cuda.device_count():
+            _warn_of_idle_gpu()
     if name == "cpu":
         return torch.device("cpu")
     match = re.fullmatch(r"cuda(?::(\d+))?", name)
@@ -24,11 +28,22 @@ def resolve_device(name: str) -> torch.device:
         raise InputError(f"Unknown device '{name}'. Choose from: auto, cpu, cuda, cuda:N.")
     index, count = int(match[1] or 0), torch.cuda.device_count()
     if index >= count:
+        has_cuda = torch.backends.cuda.is_built()
+        fix = "Check nvidia-smi" if has_cuda else f"Install {how_to_install(USUAL_BUILD)}"
         raise InputError(
             f"The device {name} is not there: torch sees {count} GPU(s). "
-            "Check the driver and torch's build, or pass --device cpu."
+            f"{fix}, or pass --device cpu."
         )
-    return torch.device("cuda", index)
+    device = torch.device("cuda", index)
+    if problem := gpu_problem(device):
+        gpu_problem.cache_clear()  # a GPU that was full may be free next time
+        raise InputError(f"{problem} Or pass --device cpu.")
+    return device
+
+
+@cache
+def _warn_of_idle_gpu() -> None:
+    log.warning("Computing on the CPU. %s", gpu_problem(torch.device("cuda", 0)))
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:
@@ -36,6 +51,21 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
         with torch.cuda.device(device):  # torch answers for the current GPU only
             return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return precision == "bf16"
+
+
+@contextmanager
+def strict_float32(precision: str, device: torch.device) -> Iterator[None]:
+    """Make fp32 on a GPU mean what it does on a CPU: no TF32, and convolutions that repeat."""
+    if device.type == "cpu" or uses_bfloat16(precision, device):
+        yield
+        return
+    cudnn, before = torch.backends.cudnn, torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        with cudnn.flags(cudnn.enabled, benchmark=False, deterministic=True, allow_tf32=False):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
 @contextmanager

@@ -52,9 +52,13 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def names_its_gpu(plan: Plan) -> bool:
+    return ":" in plan.job.settings.device
+
+
 def _gpus(plan: Plan) -> list[str]:
     """The GPUs to spread workers over. A device that was given by number is left alone."""
-    if plan.network.device.type != "cuda" or ":" in plan.job.settings.device:
+    if plan.network.device.type != "cuda" or names_its_gpu(plan):
         return []
     count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible.split(",")[:count] if visible else [str(index) for index in range(count)]

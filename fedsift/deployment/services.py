@@ -1,6 +1,7 @@
 """Keeping a party's processes running, and ending them all when told to."""
 
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedsift.deployment.folders import LOOPBACK
+from fedsift.deployment.journal import Journal
 from fedsift.simulation.guard import start_guarded
 from fedsift.simulation.superlink import private_environment
 from fedsift_base.events import log, receive
@@ -18,6 +20,7 @@ from fedsift_base.events import log, receive
 TICK_SECONDS = 0.5
 SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 30.0
 HEALTH_FILE = "FEDSIFT_HEALTH_FILE"
+COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # Flower writes these even into a pipe
 
 
 class Service:
@@ -35,6 +38,10 @@ class Service:
     def is_running(self) -> bool:
         return self._guard is not None and self._guard.poll() is None
 
+    @property
+    def may_start(self) -> bool:
+        return True
+
     def before_start(self) -> None:
         """For a subclass to prepare each start."""
 
@@ -49,11 +56,11 @@ class Service:
             self._pause = min(2 * self._pause, LONGEST_PAUSE) if was_brief else SHORTEST_PAUSE
             self._due = now + self._pause
             log.warning("%s ended. It starts again in %g s.", self._name, self._pause)
-        if self._guard is None and now >= self._due:
+        if self._guard is None and now >= self._due and self.may_start:
             self.before_start()
             self._started = now
             self._guard = start_guarded(self._command, self._environment, None, subprocess.PIPE)
-            threading.Thread(target=self._relay, args=(self._guard,), daemon=True).start()
+            relay_output(self._guard, self.on_line)
 
     def stop(self) -> None:
         if self._guard and self._guard.stdin:
@@ -61,14 +68,22 @@ class Service:
             self._guard.wait()
         self._guard = None
 
-    def _relay(self, guard: "subprocess.Popen[str]") -> None:
-        assert guard.stdout is not None
-        with guard.stdout as lines:
+
+def relay_output(process: "subprocess.Popen[str]", take: Callable[[str], None]) -> None:
+    """Pass on each line of the process's output, from a thread of its own."""
+
+    def relay() -> None:
+        assert process.stdout is not None
+        with process.stdout as lines:
             for line in lines:
-                self.on_line(line.rstrip())
+                take(COLOUR.sub("", line).rstrip())
+
+    threading.Thread(target=relay, daemon=True).start()
 
 
-def supervise(services: Sequence[Service], work: Callable[[], bool]) -> None:
+def supervise(
+    services: Sequence[Service], work: Callable[[], bool], journal: Journal | None = None
+) -> None:
     """Run until SIGTERM or Ctrl-C. `work` is called at every tick, and says if all is well."""
     ended = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -78,12 +93,18 @@ def supervise(services: Sequence[Service], work: Callable[[], bool]) -> None:
         while not ended.is_set():
             for service in services:
                 service.tend()
-            if work() and health_file and all(service.is_running for service in services):
+            is_healthy = work() and all(service.is_running for service in services)
+            if is_healthy and health_file:
                 Path(health_file).touch()
+            if journal:
+                journal.note(healthy=is_healthy)
+                journal.save()
             time.sleep(TICK_SECONDS)
     finally:
         for service in services:
             service.stop()
+        if journal:
+            journal.finish()
 
 
 def bypass_proxies(*hosts: str) -> None:

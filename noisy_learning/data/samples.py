@@ -45,6 +45,7 @@ class Samples:
         is_uploaded = device.type != "cpu" and task.input_type.is_image
         self._resident = _upload(shard, device) if is_uploaded else None
         self._scoring_batch = self._preprocessing.scoring_batch
+        self.is_augmented = task.input_type.is_image and augmentation != Augmentation()
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -51,9 +51,9 @@ class Learner:
         self, method: Method, make_network: Callable[[], Network], optimizer: Optimizer, seed: int
     ) -> None:
         keep_freed_memory()
-        self._method = method
+        self.method = method
         self._make_network = make_network
-        self._optimizer = optimizer
+        self.optimizer = optimizer
         self._seed = seed
         self._round = 0
         self.network = make_network()
@@ -62,15 +62,15 @@ class Learner:
         self, visit: Visit, epochs: int, batch_size: int, hook: GradientHook | None = None
     ) -> Trained:
         """Run local epochs with a fresh optimiser."""
-        network, samples, state = self._load(visit), visit.samples, visit.state
-        optimizer, parameters, gradient = self._optimizer, network.parameters, network.gradient
+        network, samples, state = self.load(visit), visit.samples, visit.state
+        optimizer, parameters, gradient = self.optimizer, network.parameters, network.gradient
         optimizer_state = optimizer.fresh_state(parameters)
         total = torch.zeros((), device=network.device)
         for epoch in range(epochs):
-            moment = self._moment(visit, epoch, "train")
+            moment = self.moment(visit, epoch, "train")
             with seeded_torch(moment.seed, network.device):
                 with torch.no_grad():
-                    state = self._method.prepare(network.module, samples, state, moment)
+                    state = self.method.prepare(network.module, samples, state, moment)
                 batches = self._order(visit, epoch).to(network.device).split(batch_size)
                 for number, indices in enumerate(batches):
                     total.add_(self._backward(samples, indices, state, moment), alpha=len(indices))
@@ -84,28 +84,28 @@ class Learner:
 
     def gradient(self, visit: Visit, epoch: int, start: int, count: int) -> tuple[Arrays, float]:
         """Return the gradient, with the model's buffers, and the loss of one chunk."""
-        network = self._load(visit)
+        network = self.load(visit)
         indices = self._order(visit, epoch)[start : start + count].to(network.device)
-        moment = self._moment(visit, 0, "chunk", epoch, start)
+        moment = self.moment(visit, 0, "chunk", epoch, start)
         with seeded_torch(moment.seed, network.device):
             loss = self._backward(visit.samples, indices, visit.state, moment)
         return network.gradient_and_buffers(), float(loss)
 
     def prepare(self, visit: Visit) -> State:
-        network, moment = self._load(visit), self._moment(visit, 0, "prepare")
+        network, moment = self.load(visit), self.moment(visit, 0, "prepare")
         with seeded_torch(moment.seed, network.device), torch.no_grad():
-            return self._method.prepare(network.module, visit.samples, visit.state, moment)
+            return self.method.prepare(network.module, visit.samples, visit.state, moment)
 
     def summarise(self, visit: Visit) -> tuple[State, Arrays]:
-        self._load(visit)
+        self.load(visit)
         return self._summarise(visit, visit.state, 0)
 
     def _summarise(self, visit: Visit, state: State, epoch: int) -> tuple[State, Arrays]:
-        moment = self._moment(visit, epoch, "summarise")
+        moment = self.moment(visit, epoch, "summarise")
         with seeded_torch(moment.seed, self.network.device), torch.no_grad():
-            return self._method.summarise(self.network.module, visit.samples, state, moment)
+            return self.method.summarise(self.network.module, visit.samples, state, moment)
 
-    def _load(self, visit: Visit) -> Network:
+    def load(self, visit: Visit) -> Network:
         self.network.load(visit.weights)
         if not self.network.module.training:
             self.network.module.train()
@@ -113,7 +113,7 @@ class Learner:
 
     def _backward(self, samples: Samples, indices: Tensor, state: State, moment: Moment) -> Tensor:
         self.network.gradient.zero_()
-        loss = self._method.loss(self.network.module, samples.batch(indices), state, moment)
+        loss = self.method.loss(self.network.module, samples.batch(indices), state, moment)
         loss.backward()
         self.network.collect_gradient()
         return loss.detach()
@@ -124,7 +124,7 @@ class Learner:
             sample_order.cache_clear()
         return sample_order(self._seed, visit.client, self._round, epoch, len(visit.samples))
 
-    def _moment(self, visit: Visit, epoch: int, *place: int | str) -> Moment:
+    def moment(self, visit: Visit, epoch: int, *place: int | str) -> Moment:
         @cache
         def global_model() -> nn.Module:
             self._reference.load(visit.weights)
@@ -132,7 +132,7 @@ class Learner:
 
         progress = visit.progress
         seed = seed_for(self._seed, visit.client, progress.round, epoch, *place)
-        lr = self._optimizer.rate(progress.t)
+        lr = self.optimizer.rate(progress.t)
         return Moment(progress.round, progress.rounds, epoch, visit.advice, seed, global_model, lr)
 
     @cached_property

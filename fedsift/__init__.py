@@ -19,9 +19,12 @@ if TYPE_CHECKING:
     from fedsift.api.runs import run as run
     from fedsift.api.scenes import build as build
     from fedsift.api.shards import import_data as import_data
+    from fedsift.deployment.enrolment import provision_approve as provision_approve
+    from fedsift.deployment.enrolment import provision_request as provision_request
     from fedsift.deployment.provisioning import provision_add as provision_add
     from fedsift.deployment.provisioning import provision_init as provision_init
     from fedsift.deployment.provisioning import provision_revoke as provision_revoke
+    from fedsift.deployment.renewal import provision_renew as provision_renew
     from fedsift.deployment.serving import serve as serve
     from fedsift.evaluation.verbs import evaluate as evaluate
     from fedsift.inference.verbs import audit as audit
@@ -51,6 +54,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "fedsift.evaluation.verbs": ("evaluate",),
     "fedsift.api.demo": ("demo",),
+    "fedsift.deployment.enrolment": ("provision_approve", "provision_request"),
+    "fedsift.deployment.renewal": ("provision_renew",),
     "fedsift.deployment.provisioning": ("provision_add", "provision_init", "provision_revoke"),
     "fedsift.deployment.serving": ("serve",),
     "fedsift.reports.page": ("report",),

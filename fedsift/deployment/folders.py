@@ -1,19 +1,25 @@
 """What each party's folder holds. Containers see the same layout under /party."""
 
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
 from fed_protocol.identity import FINGERPRINT
 from fed_protocol.settings import read_settings_file
 from fedsift_base.errors import InputError
+from fedsift_base.files import write_errors, write_whole
 from fedsift_base.manifest import Manifest
 from fedsift_base.options import Options, validate
 
 COORDINATOR, CLIENTS = "coordinator", "clients"
 LOOPBACK = "127.0.0.1"
+OPERATOR_LOCK = "operator.lock"  # in `runs`; held by the command that follows a run
 CLIENT_FORMAT = 1
+CLIENT_NAME = r"[a-z0-9][a-z0-9_-]{0,62}"
+HOST = r"[a-z0-9][a-z0-9-]{0,62}(?:\.[a-z0-9-]{1,63})*"
+# A party's folder is closed to other users. What lies in it must be open to its containers' user.
+CLOSED, READABLE, WRITABLE, READABLE_FILE, CLOSED_FILE = 0o700, 0o755, 0o777, 0o644, 0o600
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 
@@ -57,6 +63,16 @@ class ClientConfig(Options):
     delta: StrictFloat = Field(1e-5, gt=0, lt=1)
 
 
+class TlsFiles(NamedTuple):
+    authority: Path
+    certificate: Path
+    key: Path
+
+    @classmethod
+    def within(cls, folder: Path) -> Self:
+        return cls(folder / "ca.crt", folder / "server.crt", folder / "server.key")
+
+
 class PartyFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -70,6 +86,10 @@ class ClientFolder(PartyFolder):
         super().__init__(path)
         self.settings_file = self.config / "client.toml"
         self.key = self.config / "node.key"
+        self.next_key = path / "next-node.key"  # until the operator has approved it
+
+    def request(self, name: str) -> Path:
+        return self.path / f"{name}-request.txt"
 
     def settings(self) -> ClientConfig:
         values = read_settings_file(self.settings_file)
@@ -80,9 +100,11 @@ class ClientFolder(PartyFolder):
         return validate(ClientConfig, values, "client.toml setting")
 
     def backbones(self) -> list[str]:
-        """Those that it holds. A folder's path counts from `config`."""
+        """Those listed, where a path counts from `config`, and those in config/backbones/."""
         paths = {name: self.config / name for name in self.settings().backbones}
-        return [str(path) if path.is_dir() else name for name, path in paths.items()]
+        listed = [str(path) if path.is_dir() else name for name, path in paths.items()]
+        handed = sorted((self.config / "backbones").glob("[!.]*/"))
+        return list(dict.fromkeys([*listed, *map(str, handed)]))
 
 
 class CoordinatorFolder(PartyFolder):
@@ -92,7 +114,14 @@ class CoordinatorFolder(PartyFolder):
         self.key = self.config / "server.key"
         self.executor_secret = self.config / "executor.secret"
         self.roster = self.config / CLIENTS  # NAME.pub, for each client that may connect
-        self.operator = path / "operator.pem"  # it may start runs, and no container sees it
+        self.operator_certificate = self.config / "operator.crt"  # the only one that is let in
+        self.inner_tls = self.config / "inner"
+        # No container sees these.
+        self.operator = path / "operator.pem"  # it may start runs
+        self.authority_key = path / "authority.pem"  # release 0.1.0 kept none
+        self.next_authority_key = path / "next-authority.pem"
+        self.retired = path / "retired"  # FINGERPRINT.pub, for each key that is out of use
+        self.invitation = path / "invitation.txt"
         self.runs = path / "runs"
         self.test = path / "test"
 
@@ -107,5 +136,29 @@ class CoordinatorFolder(PartyFolder):
     def manifest(self) -> CoordinatorManifest:
         return CoordinatorManifest.read(self.config)
 
+    def inner(self) -> TlsFiles:
+        """What its own processes trust each other by, so that a renewal restarts none of them."""
+        return TlsFiles.within(self.inner_tls if self.inner_tls.is_dir() else self.config)
+
     def public_keys(self) -> dict[str, bytes]:
         return {path.stem: path.read_bytes() for path in sorted(self.roster.glob("*.pub"))}
+
+
+def party_in(folder: Path) -> CoordinatorFolder | ClientFolder:
+    client = ClientFolder(folder.resolve())
+    if party := CoordinatorFolder.find(folder) or (client.settings_file.is_file() and client):
+        return party
+    raise InputError(f"{folder} is no folder that `fedsift provision` wrote for a party.")
+
+
+def place(path: Path, content: bytes, mode: int = READABLE_FILE) -> None:
+    """Replace a file in a party's folder, which may be being served, whatever the umask."""
+    with write_errors(path):
+        write_whole(path, content)
+        path.chmod(mode)
+
+
+def set_modes(folder: Path, own: int = CLOSED) -> None:
+    for path in folder.rglob("*"):
+        path.chmod(READABLE if path.is_dir() else READABLE_FILE)
+    folder.chmod(own)

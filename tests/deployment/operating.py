@@ -2,11 +2,16 @@
 
 import json
 import signal
+import socket
+import ssl
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 
+import fedsift
+from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
+from tests.loopback import wait_until_online
 from tests.support import wait_until
 
 COUNTING = "tests.deployment.plugins:Counting"
@@ -19,6 +24,42 @@ def flags(**settings):
 
 def fedsift_command(*words):
     return [sys.executable, "-m", "fedsift", *map(str, words)]
+
+
+def enrol(root, name, folder):
+    request = fedsift.provision_request(
+        CoordinatorFolder.find(root).invitation, name=name, out=folder
+    )
+    fedsift.provision_approve(request, dir=root)
+    return request
+
+
+def rotate_key(root, folder):
+    fedsift.provision_approve(fedsift.provision_renew(dir=folder), dir=root)
+    fedsift.provision_renew(dir=folder, switch=True)
+
+
+def replace_authority(site, names, then):
+    """On a `Loopback` that is running. `then` is called for each client before it starts again."""
+    invitation = fedsift.provision_renew(dir=site.root, new_authority=True)
+    for name in names:
+        site.kill(name)
+        fedsift.provision_renew(dir=site.folder(name), invitation=invitation)
+        then(name)
+        site.start(name)
+    wait_until_online(site.coordinator, set(names))
+    fedsift.provision_renew(dir=site.root, switch=True)
+
+
+def serves(coordinator, authority):
+    """Whether the public port shows the folder's certificate. `authority` must vouch for it."""
+    tls = ssl.create_default_context(cafile=authority)
+    with (
+        socket.create_connection((LOOPBACK, coordinator.manifest().port)) as plain,
+        tls.wrap_socket(plain, server_hostname=LOOPBACK) as secure,
+    ):
+        shown = secure.getpeercert(binary_form=True)
+    return shown == ssl.PEM_cert_to_DER_cert(coordinator.certificate.read_text())
 
 
 class Watched:

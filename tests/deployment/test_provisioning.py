@@ -26,7 +26,9 @@ def secrets_in(folder):
 
 def test_each_party_holds_only_its_own_secrets_in_a_closed_folder(root):
     assert secrets_in(root) == {
+        "coordinator/authority.pem",
         "coordinator/config/server.key",
+        "coordinator/config/inner/server.key",
         "coordinator/operator.pem",
         "clients/a/config/node.key",
         "clients/b/config/node.key",

@@ -13,9 +13,11 @@ from cryptography.hazmat.primitives.hashes import SHA1
 from jinja2 import Template
 
 from fed_protocol.transport.stream.connection import ROUTE
+from fedsift.deployment.about import ABOUT_ROUTE, About
 from fedsift.deployment.expiry import ExpiryWatch
 from fedsift.deployment.flower_private import Control
 from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
+from fedsift.deployment.journal import Journal
 from fedsift.deployment.keys import read_certificates
 from fedsift.deployment.services import Service, supervise, workplace
 from fedsift.simulation.superlink import is_listening
@@ -87,6 +89,8 @@ class Gates:
             "superlink": superlink,
             "executor": executor,
             "stream_route": ROUTE,
+            "about_route": ABOUT_ROUTE,
+            "about": "for_clients" in interfaces and About.installed().model_dump_json(),
             "name_server": needs_names and _name_server(),
         }
         self._loaded = self._credentials()
@@ -179,7 +183,7 @@ def _serve(folder: CoordinatorFolder) -> None:
             answers = (is_listening(h.replace(EVERYWHERE, LOOPBACK), p) for h, p in listeners)
             return (not registrar or registrar.catch_up()) and all(answers)
 
-        supervise(services, is_healthy)
+        supervise(services, is_healthy, Journal(folder.state))
 
 
 def _superlink_command(folder: CoordinatorFolder, interface: str) -> list[str | Path | int]:

@@ -38,7 +38,6 @@ from fedsift.deployment.keys import (
 from fedsift.deployment.letters import Invitation, Request
 from fedsift_base.files import locked
 from tests.deployment.operating import enrol, rotate_key
-from tests.loopback import set_client_options
 from tests.pages import enter
 
 OTHER = "-".join(["abcd"] * 8)
@@ -63,6 +62,11 @@ def north(hub, tmp_path):
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def edit(client, line):
+    text = re.sub(f"^{line.split()[0]} = .*", line, client.settings_file.read_text(), flags=re.M)
+    client.settings_file.write_text(text)
 
 
 def fields_of(letter):
@@ -234,7 +238,7 @@ def test_a_name_and_a_key_belong_to_one_client(hub, north, tmp_path):
     fedsift.provision_approve(north.request("north"), dir=hub.path)
     with pytest.raises(fedsift.InputError, match="a client already"):
         enrol(hub.path, "north", tmp_path / "namesake")
-    set_client_options(north.path, name="south")
+    edit(north, 'name = "south"')
     fedsift.provision_renew(dir=north.path, invitation=hub.invitation)
     with pytest.raises(fedsift.InputError, match="is that of north"):
         fedsift.provision_approve(north.request("south"), dir=hub.path)
@@ -277,13 +281,13 @@ def test_peer_lists_agree_only_if_they_hold_the_clients_real_keys(hub, north, tm
     enrol(hub.path, "south", tmp_path / "south")
     line = describe_fingerprints(hub.path).splitlines()[-1]
     assert list_at(north) == "empty"
-    north.settings_file.write_text(north.settings_file.read_text().replace("peers = {}", line))
+    edit(north, line)
     assert north.settings().peers == tomllib.loads(line)["peers"] == client_fingerprints(hub)
     assert list_at(north) == list_at(hub)
 
     fedsift.provision_revoke("north", dir=hub.path)
     enrol(hub.path, "north", tmp_path / "namesake")
-    set_client_options(north.path, peers=client_fingerprints(hub))
+    edit(north, describe_fingerprints(hub.path).splitlines()[-1])
 
     assert list_at(north) != list_at(hub)
 

@@ -9,7 +9,8 @@ from noisy_data.schema.task import Ints
 from noisy_learning.arrays import Arrays
 from noisy_learning.linear.client import true_class_posterior
 from noisy_learning.linear.features import Floats
-from noisy_learning.linear.noise import can_tell
+from noisy_learning.linear.noise import HAS_SIGNAL, can_tell
+from noisy_learning.linear.private import with_own_noise
 
 EXPECTED_RECALL = 0.93
 THRESHOLDS = 0.3, 0.7  # of the probability of a wrong label: the lowest and the highest in use
@@ -36,6 +37,8 @@ def audit(features: Floats, labels: Ints, judge: Arrays, trained_on: bool) -> Au
             Then each sample's own part is taken out of the head before it is judged.
     """
     request = judge | {"fitted": np.array(trained_on)}
+    if HAS_SIGNAL in judge:
+        request = with_own_noise(features, labels, request)
     probabilities = true_class_posterior(features, labels, request, {})
     others = probabilities.copy()
     others[np.arange(len(labels)), labels] = 0

@@ -61,7 +61,7 @@ def penalty(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> A
 
 def calibration(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arrays:
     """At each temperature, the labels' leave-one-out log loss and each class's predicted size."""
-    scores, losses, masses = _class_scores(features, labels, request, cache), [], []
+    scores, losses, masses = class_scores(features, labels, request, cache), [], []
     for temperature in request["temperatures"]:
         probabilities = class_probabilities(scores, request["log_shares"], temperature)
         losses.append(-np.log(probabilities[labels, np.arange(len(labels))]).sum(dtype=float))
@@ -75,7 +75,7 @@ def calibration(features: Floats, labels: Ints, request: Arrays, cache: Arrays) 
 
 def noise(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Arrays:
     """At each temperature, the noise model's log loss and its counts of label by class."""
-    scores, losses, joints = _class_scores(features, labels, request, cache), [], []
+    scores, losses, joints = class_scores(features, labels, request, cache), [], []
     for temperature, mass in zip(request["temperatures"], request["masses"], strict=True):
         ratios = _ratios(scores, request["log_shares"], temperature, mass)
         _, joint, likelihood = fit_noise(ratios, labels, request["pooled_mix"])
@@ -151,7 +151,7 @@ def reply_like(operation: str, request: Arrays) -> Arrays:
 
 def true_class_posterior(features: Floats, labels: Ints, judge: Arrays, cache: Arrays) -> Floats:
     """P(class | sample, label), as samples x classes."""
-    scores = _class_scores(features, labels, judge, cache)
+    scores = class_scores(features, labels, judge, cache)
     ratios = _ratios(scores, judge["log_shares"], float(judge["temperature"]), judge["mass"])
     mix, counts = judge["pooled_mix"], judge["label_counts"]
     posterior, joint, _ = fit_noise(ratios, labels, mix)
@@ -184,7 +184,7 @@ def _has_groups(request: Arrays, cache: Arrays) -> bool:
     return True
 
 
-def _class_scores(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Floats:
+def class_scores(features: Floats, labels: Ints, request: Arrays, cache: Arrays) -> Floats:
     fitted = request.get("fitted_labels", labels)  # they differ once some have been corrected
     if _has_groups(request, cache):
         scores = group_scores(features, fitted, cache | request)

@@ -25,6 +25,7 @@ LEAST_EVIDENCE = 2.0  # nats
 FIRST_NOISE_RATE = 0.3
 UNMIXING_PENALTY = 0.3
 LEAST_PROBABILITY = 1e-12
+HAS_SIGNAL = "has_signal"  # only in a private head's arrays: whether the classes stand out
 
 
 def class_probabilities(scores: Floats, log_shares: Floats, temperature: float) -> Floats:
@@ -127,6 +128,8 @@ def _noise_rate(joint: Floats) -> float:
 
 def can_tell(judge: Arrays) -> bool:
     """Whether ridge predicts unseen labels better than their shares alone do."""
+    if HAS_SIGNAL in judge:
+        return bool(judge[HAS_SIGNAL])
     counts = judge["label_counts"]
     gain = entr(counts / counts.sum()).sum() - judge.get("loss", np.inf)
     return bool(counts.sum() * gain > LEAST_EVIDENCE)

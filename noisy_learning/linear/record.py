@@ -6,6 +6,7 @@ from noisy_data.schema.agreement import class_positions
 from noisy_data.schema.task import Ints, Task
 from noisy_data.storage.shard import Shard
 from noisy_learning.arrays import Arrays, under_prefix
+from noisy_learning.linear.noise import HAS_SIGNAL
 
 FITTED = "fitted"  # by client, its size
 LABELS = "labels"  # by the checksum of a shard's inputs; only where that shard is held
@@ -21,6 +22,8 @@ def labels_of(arrays: Arrays, client: str, shard: Shard, task: Task) -> Arrays:
 
 def fitted_labels(arrays: Arrays, shard: Shard, labels: Ints) -> Ints | None:
     """The labels with which the samples of `shard` were trained on, or None if they were not."""
+    if HAS_SIGNAL in arrays:  # a private run keeps neither labels nor true sizes
+        return labels
     if known := under_prefix(LABELS, arrays):
         found = known.get(shard.inputs_checksum)
         return None if found is None else found.astype(np.int64)

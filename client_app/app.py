@@ -6,22 +6,23 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
-from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
+from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from client_app.policy import Policy, RefusalError, is_deployed
-from client_app.session import Node, Responder, node_for, round_of
+from client_app import replying
+from client_app.policy import Policy, is_deployed
+from client_app.refusal import RefusalError
+from client_app.sent_log import note_sent
+from client_app.session import Node, node_for, round_of
 from fed_protocol import messages as m
-from fed_protocol.operations import decode, encode
 from fed_protocol.run_format import HOLDOUT, TRAINING, Calibration, ClientScores
 from fed_protocol.settings import Settings
-from fed_protocol.transforms import chain
 from fed_protocol.transport.stream.client import StreamClient
 from fedsift_base.events import Event, subscribed
 from noisy_data.storage.shard import open_shard
 from noisy_learning.linear.record import labels_of
 from noisy_learning.metrics.counts import exact_scores, probabilities_of
-from noisy_learning.training.devices import torch_threads
+from noisy_learning.training.devices import strict_float32, torch_threads
 
 APP_PATH = "client_app.app:app"
 
@@ -63,6 +64,7 @@ def _keep_frozen(node: Node, message: Message) -> RecordDict:
 
 def _finish(node: Node, message: Message) -> RecordDict:
     if node.own_run:
+        node.vault.clear()
         node.learner.network.load(m.read_arrays(message))
         audit, name = m.read_arrays(message, m.AUDIT), node.policy.name or node.shard.manifest.name
         audit |= labels_of(audit, name, node.shard, node.session.job.task)
@@ -79,29 +81,13 @@ def _own_scores(node: Node, temperature: float) -> ClientScores:
     return ClientScores.of(exact_scores(probabilities, labels, classes), part)
 
 
-def _operate(node: Node, message: Message) -> RecordDict:
-    settings, client = node.session.job.settings, Responder(node, message)
-    operation = node.policy.admitted(message, settings.strategy)
-    request = decode(operation.Request, message, m.CONFIG)
-    if not operation.whole_shard:
-        node.policy.check_chunk(request.start, request.count, len(node.samples))
-    arrays, numbers = encode(operation.run(client, request))
-    for link in chain(settings, operation):
-        arrays = {name: link.at_client(each) for name, each in arrays.items()}
-    content = RecordDict({name: m.to_record(each) for name, each in arrays.items()})
-    content[m.METRICS] = MetricRecord(numbers)
-    if client.summary:
-        content[m.NOTES] = m.to_notes(client.summary)
-    if client.saved:
-        content[m.SAVED] = ConfigRecord(dict.fromkeys(client.saved, True))
-    return content
-
-
 HANDLERS: dict[str, Callable[[Node, Message], RecordDict]] = {
     m.DESCRIBE: _describe,
     m.FROZEN: _keep_frozen,
     m.FINISH: _finish,
-    **dict.fromkeys(m.OPERATION_TYPES, _operate),
+    m.ENROL: replying.enrol,
+    m.UNMASK: replying.unmask,
+    **dict.fromkeys(m.OPERATION_TYPES, replying.operate),
 }
 
 app = ClientApp(mods=[reporting_failure])
@@ -109,14 +95,21 @@ app = ClientApp(mods=[reporting_failure])
 
 @app.query("node")
 def _node(message: Message, context: Context) -> Message:
-    partitions = context.node_config.get("num-partitions")
-    client = None
-    if is_deployed(context):
-        policy = Policy.of(context, Settings())
-        client = policy.facts(open_shard(policy.shard))
-        policy.check_size(client.size)
-    facts = m.NodeFacts(partitions=None if partitions is None else int(partitions), client=client)
-    return Message(m.to_facts(facts), reply_to=message)
+    partitions, asked = context.node_config.get("num-partitions"), message.content.get(m.CONFIG, {})
+    facts = m.NodeFacts(
+        partitions=None if partitions is None else int(partitions), has_shard=is_deployed(context)
+    )
+    if m.PROBE in asked or not facts.has_shard:
+        return Message(m.to_facts(facts), reply_to=message)
+    run = m.RunPrivacy.model_validate_json(str(asked.get(m.PRIVACY, "{}")))
+    policy = Policy.of(context, Settings())
+    policy.check_run(run)
+    shard = open_shard(policy.shard)
+    policy.check_size(shard.manifest.size)
+    content = m.to_facts(facts.model_copy(update={"client": policy.facts(shard, run)}))
+    spent = {"epsilon": policy.budget(run, policy.privacy_dir).spent({})} if run.epsilon else {}
+    note_sent(policy.state_dir and policy.state_dir / run.run_id, "describe", content, **spent)
+    return Message(content, reply_to=message)
 
 
 @app.query("stream")
@@ -145,8 +138,12 @@ def _show(event: Event) -> None:
 def _answer(message: Message, context: Context) -> Message:
     node = node_for(message, context)
     shown = subscribed(_show) if node.policy.deployed else nullcontext()
-    with shown, torch_threads(node.session.job.settings.threads):
-        return Message(HANDLERS[message.metadata.message_type](node, message), reply_to=message)
+    settings, device = node.session.job.settings, node.session.device
+    with shown, torch_threads(settings.threads), strict_float32(settings.precision, device):
+        content = HANDLERS[kind := message.metadata.message_type](node, message)
+    if kind not in m.OPERATION_TYPES:
+        note_sent(node.log_folder, kind.removeprefix("query."), content, round=round_of(message))
+    return Message(content, reply_to=message)
 
 
 for _message_type in HANDLERS:

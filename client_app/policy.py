@@ -8,15 +8,20 @@ from functools import lru_cache
 from pathlib import Path
 
 from flwr.app import Context, Message
+from pydantic import ValidationError
 
+from client_app.budget import Budget
+from client_app.refusal import RefusalError
 from fed_protocol import messages as m
 from fed_protocol.job import Job
-from fed_protocol.operations import Operation
-from fed_protocol.run_format import CLIENT_STATES
+from fed_protocol.operations import Operation, Prepare, wire_name
+from fed_protocol.run_format import CLIENT_STATES, library_versions
 from fed_protocol.settings import Settings
+from fed_protocol.terms import Terms
 from fedsift_base.errors import InputError
 from fedsift_base.registry import is_import_path
-from noisy_data.schema.agreement import shareable
+from noisy_data.schema.agreement import blank, shareable
+from noisy_data.schema.task import Task
 from noisy_data.storage.shard import Shard
 from noisy_data.storage.shard_folder import client_shard
 from noisy_learning.backbones.finding import locate, locate_held
@@ -24,12 +29,9 @@ from noisy_learning.backbones.spec import Backbone, BackboneSpec
 from strategies.engine.lookup import built_in, built_in_operations, operation_of
 
 DEPLOYED_MIN_CHUNK = 16
+DEPLOYED_MIN_GROUP = 3
 
 log = logging.getLogger("flwr")  # the one that a node's process shows
-
-
-class RefusalError(InputError):
-    """Its text is sent to the coordinator, so it must say nothing of the data or the machine."""
 
 
 def is_deployed(context: Context) -> bool:
@@ -47,6 +49,10 @@ class Policy:
     refuses: tuple[str, ...]  # operations, by name
     imports: tuple[str, ...]
     backbones: tuple[str, ...]  # folders, or names in this machine's hub cache
+    rules: m.PrivacyRules
+    peers: dict[str, str]  # fingerprints, by name; if empty, any client will do
+    signing_key: Path | None
+    privacy_dir: Path | None  # a deployed client's records, which outlive its runs
 
     @classmethod
     def of(cls, context: Context, settings: Settings) -> "Policy":
@@ -73,22 +79,74 @@ class Policy:
         if refuses and not imports and {*refuses} - {each.name for each in built_in_operations()}:
             raise RefusalError("Its refuse-operations names an operation that does not exist.")
         lists = refuses, imports, tuple(str(config.get("backbones", "")).splitlines())
-        return cls(shard, state_dir, allows_gradients, min_chunk, deployed, name, *lists)
+        peers = {pin.partition("=")[0]: pin.partition("=")[2] for pin in _listed(context, "peers")}
+        key, records = (config.get(each) for each in ("signing-key", "privacy-dir"))
+        privacy_dir = Path(str(records)) if records else state_dir and state_dir / "privacy"
+        privacy = _rules(context), peers, Path(str(key)) if key else None, privacy_dir
+        return cls(shard, state_dir, allows_gradients, min_chunk, deployed, name, *lists, *privacy)
 
-    def facts(self, shard: Shard) -> m.ClientFacts:
-        holdout = self.holdout_of(shard)
-        facts = m.ClientFacts(
+    def facts(self, shard: Shard, run: m.RunPrivacy) -> m.ClientFacts:
+        """On one machine the server has the shards at hand, and noises their sizes itself."""
+        task, size, holdout = self.shareable(shard), shard.manifest.size, self.holdout_of(shard)
+        held = holdout.manifest.size if holdout else 0
+        if run.secure_aggregation or run.epsilon:
+            task = blank(task, strictly=bool(run.epsilon))
+        if run.epsilon and self.deployed:
+            size = self.budget(run, self.privacy_dir).size(size)
+        return m.ClientFacts(
             name=self.name or shard.manifest.name,
-            size=shard.manifest.size,
-            task=shard.manifest.task,
+            size=size,
+            task=task,
             allows_gradients=self.allows_gradients,
             min_chunk=self.min_chunk,
             refuses=self.refuses,
-            holdout=holdout.manifest.size if holdout else 0,
+            holdout=min(held, 1) if run.epsilon else held,
+            deployed=self.deployed,
+            version=library_versions()["fedsift"] if self.deployed else "",
+            privacy=self.rules,
         )
-        if not self.deployed:
-            return facts
-        return facts.model_copy(update={"deployed": True, "task": shareable(shard, self.min_chunk)})
+
+    def shareable(self, shard: Shard) -> Task:
+        return shareable(shard, self.min_chunk) if self.deployed else shard.manifest.task
+
+    def budget(self, run: m.RunPrivacy, folder: Path | None) -> Budget:
+        if folder is None:
+            raise RefusalError("It keeps a privacy ledger, so the node's config needs a state-dir.")
+        return Budget(folder, self.rules, run, durable=self.deployed)
+
+    def check_run(self, run: m.RunPrivacy | Settings) -> None:
+        rules = self.rules
+        if rules.require_secure_aggregation and not run.secure_aggregation:
+            raise RefusalError("It sends only masked replies. Pass --secure-aggregation.")
+        if run.secure_aggregation and run.min_group < rules.min_group:
+            raise RefusalError(
+                f"It joins no group of fewer than {rules.min_group} clients. "
+                f"Pass --min-group {rules.min_group}."
+            )
+        if rules.epsilon and not run.epsilon:
+            raise RefusalError(
+                "It has a privacy budget, and sends only noised replies. Pass --epsilon."
+            )
+
+    def check_terms(self, settings: Settings, operation: Operation, terms: Terms) -> None:
+        """Hold each request to what its run has offered."""
+        if settings.secure_aggregation and not terms.group and type(operation) is not Prepare:
+            raise RefusalError("It sends only masked replies in this run.")
+        if terms.repeats and not terms.group:
+            raise RefusalError("It repeats only masked replies.")
+        if not settings.epsilon:
+            return
+        if not (operation.is_private and operation.name in terms.plan):
+            raise RefusalError(f"Under --epsilon it does not answer {operation.name} requests.")
+        rate = terms.release(operation.name).sample_rate
+        is_gradient = operation.message_type == m.GRADIENT
+        # Only these draw a sample. For the others, a rate would lower the charge for nothing.
+        if not (0 < rate <= 1 if is_gradient or operation.only_trains else rate == 1):
+            raise RefusalError(f"It answers no {operation.name} request at that sample rate.")
+        if operation.noised and {*terms.factors} - {1}:
+            raise RefusalError("It shares noise only in a sum whose parts count alike.")
+        if is_gradient and not (self.allows_gradients or self.rules.epsilon):
+            raise RefusalError("This client does not answer gradient requests.")
 
     def backbone(self, spec: BackboneSpec) -> Backbone:
         """A deployed client downloads nothing, and opens no path, on the coordinator's word."""
@@ -153,6 +211,17 @@ def _vetted(text: str, allowed: tuple[str, ...], device: str) -> str:
         "threads": min(job.settings.threads, os.cpu_count() or 1),
     }
     return job.model_copy(update={"settings": job.settings.changed(own)}).model_dump_json()
+
+
+def _rules(context: Context) -> m.PrivacyRules:
+    config, names = context.node_config, m.PrivacyRules.model_fields
+    usual = {"min_group": DEPLOYED_MIN_GROUP} if is_deployed(context) else {}
+    given = {name: config[wire_name(name)] for name in names if wire_name(name) in config}
+    try:
+        return m.PrivacyRules.model_validate(usual | given)
+    except ValidationError as error:
+        name = wire_name(str(error.errors()[0]["loc"][0]))
+        raise RefusalError(f"The node's {name} is not valid: {error.errors()[0]['msg']}.") from None
 
 
 def _check_import(name: str, allowed: tuple[str, ...]) -> None:

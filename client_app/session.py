@@ -1,25 +1,34 @@
 """What a process keeps between the messages of one run, and the client that operations see."""
 
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from flwr.app import Context, Message
 
-from client_app.policy import Policy, RefusalError, vetted
+from client_app.budget import Budget
+from client_app.masking import Vault
+from client_app.policy import Policy, vetted
+from client_app.refusal import RefusalError
 from client_app.state import FINISHED, PREPARED, OwnRun, StateStore
 from fed_protocol import messages as m
 from fed_protocol.job import Job
 from fed_protocol.local_client import LocalClient
-from fed_protocol.run_format import FROZEN_WEIGHTS
+from fed_protocol.run_format import FROZEN_WEIGHTS, MASKING
 from fed_protocol.settings import Settings
-from noisy_data.schema.task import Ints
+from fedsift_base.events import log
+from noisy_data.schema.agreement import differences
+from noisy_data.schema.doubts import column_doubts
+from noisy_data.schema.task import Ints, Task
 from noisy_data.storage.shard import Shard, open_shard
-from noisy_learning.arrays import Arrays
+from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.backbones.shards import embedded
 from noisy_learning.backbones.spec import Backbone
 from noisy_learning.data.samples import Samples
 from noisy_learning.linear.features import Floats
 from noisy_learning.methods.base import Progress, State
+from noisy_learning.privacy.accounting import Release
+from noisy_learning.privacy.dp_sgd import sampled_sum, train_privately
 from noisy_learning.training.devices import resolve_device
 from noisy_learning.training.learner import GradientHook, Learner, Visit
 from noisy_learning.training.network import Network
@@ -48,6 +57,10 @@ class Session:
             self._backbones[key] = policy.backbone(self.job.backbone)
         return self._backbones.get(key)
 
+    @cached_property
+    def summary_spec(self) -> Mapping[str, ArraySpec]:
+        return self.job.method().summary_spec()
+
     def network(self) -> Network:
         return self.job.blueprint().network(self.job.method(), self.job.settings.seed, self.device)
 
@@ -70,15 +83,18 @@ class Node:
 
     def __init__(self, session: Session, policy: Policy) -> None:
         self.session, self.policy, job = session, policy, session.job
+        policy.check_run(job.settings)
         self.shard = open_shard(policy.shard)
         policy.check_size(self.shard.manifest.size)
         self.backbone = session.backbone(policy)
-        states, self.own_run = policy.state_dir, None
+        states, self.own_run, self.log_folder = policy.state_dir, None, None
         self.frozen = Path(job.settings.out) / FROZEN_WEIGHTS
         if states and policy.deployed:
+            self.log_folder = states / job.run_id
             self.own_run = OwnRun(states / job.run_id, job, self.shard)
             states, self.frozen = self.own_run.states, self.own_run.frozen
-        folder = states and states / self.shard.manifest.name / job.run_id
+        self._folder = folder = states and states / self.shard.manifest.name / job.run_id
+        self._records = policy.privacy_dir if policy.deployed else folder
         self.stores = {
             m.METHOD_STATE: StateStore(folder, session.device),
             m.STRATEGY_STATE: StateStore(folder and folder / m.STRATEGY_STATE, session.device),
@@ -87,6 +103,19 @@ class Node:
     @property
     def learner(self) -> Learner:
         return self.session.learner(self.frozen)
+
+    @cached_property
+    def vault(self) -> Vault:
+        if not (self._folder and self._records):
+            raise RefusalError(
+                "It keeps keys for this run, so the node's config needs a state-dir."
+            )
+        name = self.policy.name or self.shard.manifest.name
+        return Vault(self._folder / MASKING, self._records, self.policy, self.session.job, name)
+
+    @cached_property
+    def budget(self) -> Budget:
+        return self.policy.budget(self.session.job.privacy, self._records)
 
     @cached_property
     def samples(self) -> Samples:
@@ -102,11 +131,26 @@ class Node:
         for store in self.stores.values():
             store.forget(after=committed)
         saved = {name: last for name, store in self.stores.items() if (last := store.last_round())}
-        checksum, lacks_frozen = self.session.job.frozen, False
+        job = self.session.job
+        checksum, lacks_frozen = job.frozen, False
         if checksum and self.policy.deployed:  # the others read the run's own folder
             lacks_frozen = not self.session.network().load_frozen(self.frozen, checksum)
-        own = {"saved": saved, "lacks_frozen": lacks_frozen}
-        return self.policy.facts(self.shard).model_copy(update=own)
+        own: dict[str, object] = {"saved": saved, "lacks_frozen": lacks_frozen}
+        if job.settings.secure_aggregation or job.settings.epsilon:
+            self._compare_with_the_run()
+        if job.settings.epsilon:
+            own["spent"] = {name: release.steps for name, release in self.budget.entries()}
+        return self.policy.facts(self.shard, job.privacy).model_copy(update=own)
+
+    def _compare_with_the_run(self) -> None:
+        """The server cannot, as it is not told this client's statistics."""
+        own, agreed = self.policy.shareable(self.shard), self.session.job.task
+        if self.policy.deployed and (found := differences(own, agreed)):
+            log.warning("This client %s.", ", and ".join(found))
+            raise RefusalError("Its data do not fit the run's. Its own log says how.")
+        tasks = {"this client": own, "all clients together": agreed}
+        for doubt in column_doubts(tasks) if self.policy.deployed else ():
+            log.warning("%s", doubt.message)
 
     def _samples_of(self, shard: Shard) -> Samples:
         job, device, states = self.session.job, self.session.device, self.policy.state_dir
@@ -118,8 +162,8 @@ class Node:
 class Responder(LocalClient):
     """A node as it answers one message. It notes what must go along with the reply."""
 
-    def __init__(self, node: Node, message: Message) -> None:
-        self.job = node.session.job
+    def __init__(self, node: Node, message: Message, release: Release | None) -> None:
+        self.job, self.release = node.session.job, release
         self.progress = Progress(round_of(message), self.job.horizon)
         self.is_deployed = node.policy.deployed
         self.summary = {}
@@ -131,8 +175,20 @@ class Responder(LocalClient):
     def samples(self) -> Samples:
         return self._node.samples
 
+    @property
+    def shard(self) -> Shard:
+        return self._node.shard
+
+    @property
+    def shareable_task(self) -> Task:
+        return self._node.policy.shareable(self.shard)
+
     def train(self, weights: Arrays, hook: GradientHook | None = None) -> tuple[Arrays, float]:
         visit, settings = self._visit(weights, self._states.before(self._round)), self.job.settings
+        if settings.epsilon:
+            assert self.release is not None
+            batch = max(self.release.sample_rate * m.read_values(self._message)[m.SIZE], 1)
+            return train_privately(self._node.learner, visit, self.release, batch, hook), 0.0
         trained = self._node.learner.train(visit, settings.local_epochs, settings.batch_size, hook)
         self._save(m.METHOD_STATE, FINISHED, trained.state)
         self.summary = trained.summary
@@ -142,6 +198,10 @@ class Responder(LocalClient):
         self._node.policy.check_chunk(start, count, len(self.samples))
         visit = self._visit(weights, self._states.during(self._round))
         return self._node.learner.gradient(visit, epoch, start, count)
+
+    def clipped_gradient(self, weights: Arrays) -> Arrays:
+        assert self.release is not None
+        return sampled_sum(self._node.learner, self._visit(weights, {}), self.release.sample_rate)
 
     def score(self, weights: Arrays) -> tuple[int, float, float]:
         network, samples = self._node.learner.network, self._node.scored_samples

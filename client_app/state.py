@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from client_app.policy import RefusalError
+from client_app.refusal import RefusalError
 from fed_protocol.job import Job
 from fed_protocol.results import write_results
 from fed_protocol.run_format import (

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from fed_protocol.messages import RunPrivacy
 from fed_protocol.settings import Settings
 from fedsift_base.errors import InputError
 from fedsift_base.options import parse_options
@@ -33,6 +34,10 @@ class Job(BaseModel, frozen=True):
     def model_task(self) -> Task:
         """The task as the model sees it, after any backbone."""
         return self.task.embedded(self.backbone.width) if self.backbone else self.task
+
+    @property
+    def privacy(self) -> RunPrivacy:
+        return RunPrivacy.of(self.settings, self.run_id)
 
     def method(self) -> Method:
         name = self.settings.method

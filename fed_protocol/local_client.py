@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 
 from fed_protocol.job import Job
-from noisy_data.schema.task import Ints
+from noisy_data.schema.task import Ints, Task
+from noisy_data.storage.shard import Shard
 from noisy_learning.arrays import Arrays
 from noisy_learning.data.samples import Samples
 from noisy_learning.linear.features import Floats
 from noisy_learning.methods.base import Progress, State
+from noisy_learning.privacy.accounting import Release
 from noisy_learning.training.learner import GradientHook
 
 
@@ -25,12 +27,22 @@ class LocalClient(ABC):
     job: Job
     progress: Progress
     is_deployed: bool
+    release: Release | None  # under differential privacy, what this request may take
     summary: Arrays  # the method's, which goes along with the reply
 
     @property
     @abstractmethod
     def samples(self) -> Samples:
         """The client's shard. `samples.device` is where it computes."""
+
+    @property
+    @abstractmethod
+    def shard(self) -> Shard: ...
+
+    @property
+    @abstractmethod
+    def shareable_task(self) -> Task:
+        """The shard's, without any statistic of fewer rows than its `min-chunk`."""
 
     @abstractmethod
     def train(self, weights: Arrays, hook: GradientHook | None = None) -> tuple[Arrays, float]:
@@ -47,6 +59,10 @@ class LocalClient(ABC):
 
         The chunk is `count` samples from `start`, in the client's order for that epoch.
         """
+
+    @abstractmethod
+    def clipped_gradient(self, weights: Arrays) -> Arrays:
+        """Under `epsilon`, sum the gradients of a secret sample, each clipped to length 1."""
 
     @abstractmethod
     def score(self, weights: Arrays) -> tuple[int, float, float]:

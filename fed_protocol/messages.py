@@ -4,7 +4,7 @@ import io
 import math
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
@@ -12,6 +12,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, field_validator
 
+from fed_protocol.settings import Settings
 from noisy_data.schema.task import Task
 from noisy_learning.arrays import Arrays
 
@@ -21,6 +22,8 @@ STREAM = "query.stream"  # an invitation to dial; it is answered when the stream
 DESCRIBE = "query.describe"
 FINISH = "query.finish"  # the final model, for a deployed client to keep
 FROZEN = "query.frozen"  # the weights that never change, for a deployed client that lacks them
+ENROL = "query.enrol"  # for a client's key in secure aggregation
+UNMASK = "query.unmask"  # for the seeds that open a complete sum
 TRAIN, EVALUATE = "train", "evaluate"
 PREPARE, SUMMARISE = "train.prepare", "train.summarise"
 GRADIENT, HANDOFF = "train.gradient", "train.handoff"
@@ -35,6 +38,8 @@ NOTES = "notes"  # a method's advice going down, or its summary going up
 AUDIT = "audit"  # beside the final model: what a leave-one-out audit needs
 CALIBRATION = "calibration"  # beside it too, as JSON
 FACTS = "facts"
+FAULT = "fault"  # in the place of a reply that a client would have masked, had it been sound
+NON_FINITE, TOO_LARGE = "non-finite", "too-large"
 SAVED = "saved"  # the stores to which a client has just written
 METHOD_STATE, STRATEGY_STATE = "method", "strategy"
 STORES = frozenset((METHOD_STATE, STRATEGY_STATE))
@@ -44,6 +49,10 @@ JOB = "job"
 TOKEN = "token"
 ROUND = "server-round"
 OPERATION_KEY = "operation"
+TERMS = "terms"
+PRIVACY = "privacy"  # a `RunPrivacy`, before there is a job
+PROBE = "probe"  # the node is asked only what kind it is
+SIZE = "size"  # the client's, as the server knows it
 STATE_ROUND = "state-round"  # the last round whose strategy state the server has accepted
 
 # Error codes, clear of Flower's. Their reasons finish a sentence that starts with a client's name.
@@ -54,6 +63,30 @@ FLOWERS_ERRORS = {
     8: "crashed",
 }
 LONGEST_REASON = 300
+
+
+class PrivacyRules(BaseModel, frozen=True):
+    """A client's own. `epsilon` and `delta` are for all its runs together."""
+
+    require_secure_aggregation: bool = Field(False, strict=True)
+    min_group: int = Field(2, ge=2, strict=True)
+    epsilon: float | None = Field(None, gt=0, allow_inf_nan=False, strict=True)
+    delta: float = Field(1e-5, gt=0, lt=1, strict=True)
+
+
+class RunPrivacy(BaseModel, frozen=True):
+    """What a run offers its clients."""
+
+    run_id: str = Field("0", pattern=r"^[0-9a-f]{1,32}$")  # it names a folder at a client
+    secure_aggregation: bool = False
+    min_group: int = 3
+    epsilon: float = Field(0.0, ge=0, allow_inf_nan=False)
+    delta: float = Field(1e-5, gt=0, lt=1)
+
+    @classmethod
+    def of(cls, settings: Settings, run_id: str) -> Self:
+        offered = settings.model_dump(include=set(cls.model_fields), by_alias=False)
+        return cls(run_id=run_id, **offered)
 
 
 class ClientFacts(BaseModel, frozen=True):
@@ -67,6 +100,9 @@ class ClientFacts(BaseModel, frozen=True):
     refuses: tuple[str, ...] = ()  # operations, by name
     saved: dict[str, int] = {}  # by store, the last round of which it holds this run's state
     lacks_frozen: bool = False
+    version: str = Field("", max_length=100)
+    privacy: PrivacyRules = PrivacyRules()
+    spent: dict[str, int] = {}  # by operation, the noised steps that it has given this run
 
     @field_validator("task")
     @classmethod
@@ -79,7 +115,8 @@ class ClientFacts(BaseModel, frozen=True):
 
 class NodeFacts(BaseModel, frozen=True):
     partitions: int | None  # None unless Flower deals out the scene's shards
-    client: ClientFacts | None  # None unless the node holds its own shard
+    has_shard: bool = False  # of its own
+    client: ClientFacts | None = None  # if it has, and this was no probe
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from fed_protocol import messages as m
 from fed_protocol.local_client import LocalClient
 from noisy_learning.arrays import Arrays
 
+SHARD, HELD_OUT = "shard", "held-out"
+
 
 class UnsoundReplyError(Exception):
     """Its text finishes a sentence that starts with the client's name."""
@@ -33,6 +35,9 @@ class Operation(ABC):
         name: What client.toml's `refuse-operations` calls it. That also refuses its subclasses.
         discloses: What a reply tells the server, in a sentence for a privacy officer.
         summed: Whether the strategy may see only the sum of the replies, and no single one.
+            Only then can they be masked.
+        noised: Whether a reply is float arrays that, all together, move by an L2 norm of at most 1
+            if one sample is added or removed. Under `epsilon` they get noise.
         whole_shard: If False, a request has `start` and `count` fields that name a chunk, and the
             client's `allow-gradients` and `min-chunk` apply.
         Request: A dataclass whose fields are `Arrays`, `int` or `float`.
@@ -61,10 +66,15 @@ class Operation(ABC):
     name: ClassVar[str]
     discloses: ClassVar[str]
     summed: bool = False
+    noised: ClassVar[bool] = False
     whole_shard: ClassVar[bool] = True
+    only_trains: ClassVar[bool] = False  # it sends only what `client.train` returns
     Request: ClassVar[type[Any]]
     Reply: ClassVar[type[Any]]
     message_type: ClassVar[str] = m.OPERATION
+
+    def __init_subclass__(cls) -> None:
+        cls.only_trains = vars(cls).get("only_trains", False)  # a variant may send more
 
     def __init__(self, *, summed: bool = False) -> None:
         self.summed = summed or self.summed
@@ -85,6 +95,17 @@ class Operation(ABC):
         for name, value in vars(reply).items():
             if isinstance(value, float) and not math.isfinite(value):
                 raise NonFiniteError(f"sent a NaN or infinite {name}")
+
+    def unchanging(self, request: Any) -> str:
+        """Return "shard" or "held-out" if a reply has a sum over that which would come again.
+
+        Secure aggregation opens no such sum for two groups that differ by only a few clients.
+        """
+        return ""
+
+    @property
+    def is_private(self) -> bool:
+        return self.noised or self.only_trains
 
     @property
     def key(self) -> str:
@@ -150,7 +171,7 @@ class Train(Operation):
         mean = self.round.mean(Train(), Train.Request(weights))
     """
 
-    name, message_type = "train", m.TRAIN
+    name, message_type, only_trains = "train", m.TRAIN, True
     discloses = "Its model after its local epochs, its sample count and its mean loss"
 
     @dataclass
@@ -184,6 +205,7 @@ class Prepare(Operation):
 class Summarise(Operation):
     name, message_type = "summarise", m.SUMMARISE
     discloses = "The method's summary"
+    summed = True
     Request, Reply = Model, Prepare.Reply
 
     def run(self, client: LocalClient, request: Model) -> Prepare.Reply:

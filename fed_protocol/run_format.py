@@ -31,6 +31,7 @@ AUDIT, COEFFICIENTS = "audit.safetensors", "coefficients.csv"
 CHECKPOINT, LOCK = Path("checkpoint", "server.safetensors"), Path("checkpoint", "lock")
 CLIENT_STATES = Path("checkpoint", "clients")
 FROZEN_WEIGHTS = Path("checkpoint", "frozen.safetensors")
+MASKING = "masking"  # in a client's state, for as long as a secure run is unfinished
 AT_A_CLIENT = "client"  # the `on` of a client's own copy
 OWN_MODELS = "clients"  # where each client trained alone, a folder for each
 TEST, HOLDOUT, TRAINING = "test", "client-holdout", "training-data"  # what a score is on
@@ -55,7 +56,8 @@ class RunConfig(Manifest):
     task: Task
     scene_checksum: str  # in a deployment, of the one shard that this party has, if any
     versions: dict[str, str]
-    sizes: dict[str, int] = {}  # of every client that a deployed run has met
+    sizes: dict[str, int] = {}  # of every client that a deployed or private run has met
+    releases: dict[str, tuple[float, float, int]] = {}  # a private run's plan, by operation
     trained_on: dict[str, str] = {}  # by client, the checksum of its inputs, if this party has them
     own_model_of: str | None = None  # set in each client's folder, where they trained alone
     method_builds_model: bool | None = None  # if not, the model loads without the method
@@ -184,6 +186,11 @@ class ClientScores(Scores, Manifest):
         return cls(**dict(scores), evaluated_on=evaluated_on)
 
 
+class Privacy(BaseModel, frozen=True):
+    epsilon: float
+    delta: float
+
+
 class Summary(Scores, Manifest):
     """A finished run's results, as in its summary.json. The scores are the final model's."""
 
@@ -199,6 +206,7 @@ class Summary(Scores, Manifest):
     evaluated_on: str
     noise_rates: dict[str, float] = {}  # each client's latest estimate, if the method makes one
     per_client: dict[str, ClientScores] = {}  # only on one machine
+    privacy: Privacy | None = Field(None, exclude_if=lambda spent: spent is None)
 
 
 def summarise(lines: Sequence[RoundMetrics], evaluated_on: str) -> Summary:

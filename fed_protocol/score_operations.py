@@ -8,7 +8,7 @@ import numpy as np
 
 from fed_protocol import messages as m
 from fed_protocol.local_client import LocalClient
-from fed_protocol.operations import Evaluate, Operation, UnsoundReplyError
+from fed_protocol.operations import HELD_OUT, SHARD, Evaluate, Model, Operation, UnsoundReplyError
 from noisy_data.schema.task import Ints
 from noisy_learning.arrays import Arrays
 from noisy_learning.linear.features import Floats, one_hot
@@ -47,6 +47,9 @@ class ScoreCounts(Evaluate):
         blank = np.zeros((1, len(request.bins["edges"])))
         return vars(self._counted(blank, np.zeros(1, np.int64), request))
 
+    def unchanging(self, request: Request) -> str:
+        return HELD_OUT
+
     def check(self, reply: Any) -> None:
         totals = reply.totals
         is_whole = np.array_equal(totals["histograms"][:, 1].sum(1), totals["support"])
@@ -58,6 +61,23 @@ class ScoreCounts(Evaluate):
         probabilities = counts.probabilities_of(logits, request.temperature)
         binned = histograms.histograms(probabilities, labels, request.bins["edges"])
         return Totals(counts.count(probabilities, labels) | {"histograms": binned})
+
+
+class NoisedScore(Evaluate):
+    name, message_type, noised = "noised-score", m.OPERATION, True
+    discloses = "On its held-out part: how many samples the model gets right, and how many wrong"
+    Reply = Totals  # type: ignore[assignment]
+
+    def run(self, client: LocalClient, request: Model) -> Any:
+        logits, labels = client.predictions(request.arrays)
+        right = (logits.argmax(1) == labels).sum()
+        return Totals({"counts": np.array([right, len(labels) - right], float)})
+
+    def expected(self, request: Model) -> dict[str, Arrays]:
+        return {"totals": {"counts": np.empty(2)}}
+
+    def check(self, reply: Any) -> None:
+        """Noise can make any count."""
 
 
 class Temperature(Operation):
@@ -93,6 +113,9 @@ class Temperature(Operation):
         shape = len(calibration.TEMPERATURES), len(calibration.NOISE_RATES)
         return {"totals": {"sums": np.empty(shape)}}
 
+    def unchanging(self, request: Request) -> str:
+        return SHARD if request.head else HELD_OUT
+
 
 class Thresholds(Temperature):
     name = "thresholds"
@@ -122,4 +145,4 @@ def _unseen(client: LocalClient, request: Temperature.Request) -> tuple[Floats, 
     return unseen_logits(samples.features, targets, request.head, samples.groups), labels
 
 
-CLOSING = (Temperature(), Thresholds(), ScoreCounts())
+CLOSING = (Temperature(), Thresholds(), ScoreCounts(), NoisedScore())

@@ -18,6 +18,7 @@ MAX_CONFIG_BYTES = 2**20
 OWN = "or your own, as package.module:Name."
 # These say where and how a run is computed, not what: a resumed run may change them.
 MOVABLE = ("scene", "rounds", "grid", "device", "workers", "timeout", "min-clients", "tensorboard")
+SWITCHES = ("force", "secure_aggregation", "tensorboard")
 
 
 class Settings(Options):
@@ -67,6 +68,13 @@ class Settings(Options):
     )
     seed: int = Field(1, ge=0, lt=2**63, description="Drives every random draw in training.")
 
+    secure_aggregation: bool = Field(False, description="Let the server see only sums of replies.")
+    min_group: int = Field(3, ge=2, description="The fewest clients in such a sum.")
+    epsilon: float = Field(
+        0.0, ge=0, description="Train with differential privacy, within this budget."
+    )
+    delta: float = Field(1e-5, gt=0, lt=1, description="The delta that goes with --epsilon.")
+
     grid: Literal["auto", "flower", "local", "stream"] = Field(
         "auto", description="How messages travel."
     )
@@ -82,7 +90,7 @@ class Settings(Options):
     @field_validator("*", mode="before")
     @classmethod
     def _plain(cls, value: object, info: ValidationInfo) -> object:
-        if isinstance(value, bool) and info.field_name not in ("force", "tensorboard"):
+        if isinstance(value, bool) and info.field_name not in SWITCHES:
             raise ValueError("it is not a switch, so it cannot be true or false")
         if isinstance(value, Mapping) and str(info.field_name).endswith("options"):
             return join_options(value)

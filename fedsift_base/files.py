@@ -22,17 +22,30 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_whole(path: Path, content: bytes | Iterable[bytes]) -> None:
-    """Replace `path` in one move: a crash or a full disk leaves the old content."""
+def write_whole(path: Path, content: bytes | Iterable[bytes], *, durable: bool = True) -> None:
+    """Replace `path` in one move: a crash or a full disk leaves the old content.
+
+    Unless it is `durable`, a power cut may lose both.
+    """
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
             file.writelines([content] if isinstance(content, bytes) else content)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the moves into it outlast a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def describe_write_failure(path: Path, error: OSError) -> str:

@@ -63,10 +63,10 @@ def _serve(grid: Grid, context: Context) -> None:
         return
     node = ask_a_node(grid, settings.timeout)
     scene = RunConfig.read(Path(resume)).settings["scene"] if resume else settings.scene
-    if node.client and not scene:
+    if node.has_shard and not scene:
         run_deployed(grid, given if resume else _with_folders(settings, node).given(), resume, None)
         return
-    on = "superlink" if node.client else "simulation"
+    on = "superlink" if node.has_shard else "simulation"
     if resume:
         launch = resumed_launch(Path(resume), given, on)
     else:
@@ -114,8 +114,8 @@ def _build_digits(scene: Path, clients: int) -> None:
 
 def _grid_name(launch: Launch, node: NodeFacts) -> str:
     job = launch.plan.job
-    if job.settings.grid == "local" and node.client:
+    if job.settings.grid == "local" and node.has_shard:
         raise InputError("The local grid cannot reach nodes that hold their own shards.")
     if job.settings.grid == "stream":
         raise InputError("The stream grid needs a coordinator that `fedsift provision` made.")
-    return "flower" if node.client else job.simulation_grid()
+    return "flower" if node.has_shard else job.simulation_grid()

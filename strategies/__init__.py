@@ -15,3 +15,6 @@ STRATEGIES = {
     "krum": "strategies.flower.krum:Krum",
     "local": "strategies.local:Local",
 }
+
+# What these become under --epsilon. The others that can have it train by DP-SGD at each client.
+PRIVATE_STRATEGIES: dict[str, str] = {}

@@ -25,6 +25,8 @@ def run(*, on: str | Path = "local", config: str | Path | None = None, **setting
     coordinator = _coordinator(on)
     from_file = {} if config is None else read_settings_file(Path(config))
     parsed = Settings.parse({**from_file, **settings})
+    if parsed.given().get("epsilon") == 0:
+        raise InputError("--epsilon must be above 0. For a run without noise, leave it out.")
     if coordinator:
         from fedsift.deployment.launcher import run_deployed  # Flower's Control API is slow to load
 

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from fed_protocol.run_format import RunConfig
 from fed_protocol.settings import Settings
@@ -20,6 +21,8 @@ from server_app.runner.launch import new_launch
 from server_app.runner.preflight import Federation
 
 COMPARED = ("accuracy", "balanced_accuracy", "auroc")
+MASKING = ("secure-aggregation", "min-group")
+OF_THE_MODEL = ("strategy", "method", "method-options", "model", "init-weights", "norm", "augment")
 FEWEST_IN_A_CLASS = 5  # with fewer, a sample or two decide the balanced accuracy
 
 
@@ -32,7 +35,7 @@ def trained_alone(
         folder, run = shard.folder.resolve(), Path(scratch, "run")
         here = {"scene": folder, "out": run, "device": device, "grid": "local", "workers": 1}
         alone = {"fraction": 1.0, "min-clients": 1, "window": 1, "tensorboard": False}
-        settings = Settings.parse(config.settings | _strategy(config) | here | alone)
+        settings = Settings.parse(_unprotected(config.settings) | _strategy(config) | here | alone)
         like = config
         if backbone := backbone_of(model):  # the files that were found: nothing is downloaded
             own = {"name": str(backbone.folder), "revision": None}
@@ -67,6 +70,13 @@ def compare(
         judged_by=judged_by,
         verdict=verdict,
     )
+
+
+def _unprotected(settings: dict[str, Any]) -> dict[str, Any]:
+    """Alone, nothing leaves. Steps that were sized for noise would not suit plain training."""
+    if settings.get("epsilon"):
+        return {name: value for name, value in settings.items() if name in OF_THE_MODEL}
+    return {name: value for name, value in settings.items() if name not in MASKING}
 
 
 def _strategy(config: RunConfig) -> dict[str, str]:

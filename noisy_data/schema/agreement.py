@@ -7,6 +7,7 @@ import numpy as np
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
 from noisy_data.schema.doubts import doubts
+from noisy_data.schema.input_types import INPUT_TYPES
 from noisy_data.schema.names import commonest, lacking, listed, name_key, union
 from noisy_data.schema.task import Ints, Task
 from noisy_data.storage.shard import Shard
@@ -26,6 +27,11 @@ def agree(tasks: Mapping[str, Task], sizes: Sequence[int], test: Task | None = N
         log.warning("%s", doubt.message)
     # The scaling is the clients' alone: nothing is learnt from the test shard's samples.
     task = pooled(list(tasks.values()), sizes, test.classes if test else ())
+    if not task.classes:
+        raise InputError(
+            "Under --epsilon no client tells which classes it holds. Import with --classes, or "
+            "give the coordinator a test shard."
+        )
     if len(task.classes) < 2:
         raise InputError(f"All clients together have just one class, {task.classes[0]!r}.")
     return task
@@ -34,6 +40,13 @@ def agree(tasks: Mapping[str, Task], sizes: Sequence[int], test: Task | None = N
 def shareable(shard: Shard, fewest_rows: int) -> Task:
     """The shard's task, without any statistic or category that stands for too few rows."""
     return shard.manifest.task.input_type.shareable(shard.inputs, fewest_rows)
+
+
+def blank(task: Task, *, strictly: bool) -> Task:
+    """The task without statistics. `strictly`, also without names that the samples gave it."""
+    task = task.input_type.blank(strictly=strictly)
+    is_listed = task.fixed_classes or task.dataset not in INPUT_TYPES
+    return task if is_listed or not strictly else task.model_copy(update={"classes": ()})
 
 
 def differences(own: Task, agreed: Task) -> list[str]:

@@ -89,6 +89,8 @@ class Method(ABC):
     Attributes:
         Options: Its own settings, which arrive as `self.options`.
         setup: What it knows about the run.
+        advises_from_sums: Whether `advise` also works under secure aggregation. There it gets one
+            summary, of what `summary_spec` declares: sums of arrays, and means of single numbers.
 
     Example:
         class Smoothed(Method):
@@ -98,6 +100,7 @@ class Method(ABC):
     """
 
     Options: ClassVar[type[Options]] = Options
+    advises_from_sums: ClassVar[bool] = False
 
     def __init__(self, options: Any, setup: Setup) -> None:
         self.options = options

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Iterator, Mapping
 
-from flwr.app import Message, RecordDict
+from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 from natsort import natsorted
 from pydantic import ValidationError
@@ -35,13 +35,16 @@ class DeployedClients(ClientManager):
         self._ready: set[int] = set()  # nodes that have accepted the job
         self._declined: dict[str, str] = {}
 
-    def survey(self, settings: Settings) -> list[m.ClientFacts]:
+    def survey(self, settings: Settings, privacy: m.RunPrivacy) -> list[m.Client]:
         """Wait for the clients, and learn what they hold before there is a job to send."""
         self._wait(settings, for_all=True)
-        for node, facts in self._ask(self._online(), m.NODE, RecordDict(), settings.timeout):
+        request = RecordDict({m.CONFIG: ConfigRecord({m.PRIVACY: privacy.model_dump_json()})})
+        for node, facts in self._ask(self._online(), m.NODE, request, settings.timeout):
             self._known[facts.name] = m.Client(node, facts)
-        self._require(settings.min_clients, self._known)
-        return [client.facts for client in self._in_order()]
+        self._require("--min-clients", settings.min_clients)
+        if settings.secure_aggregation:
+            self._require("--min-group", settings.min_group)
+        return self._in_order()
 
     def expected(self) -> int:
         return len(self._missing(()))
@@ -68,6 +71,11 @@ class DeployedClients(ClientManager):
         self._sizes |= {client.name: client.size for client in here}
         sizes = {name: self._sizes[name] for name in natsorted(self._sizes)}
         return Availability(here, sizes, self._missing({client.name for client in here}))
+
+    def regathered(self, plan: Plan, last: Checkpoint) -> Availability:
+        self._ready.clear()  # each must drop what the broken round left behind
+        self._wait(plan.job.settings, for_all=True)
+        return self.available(plan, last)
 
     def finish(
         self, plan: Plan, last: Checkpoint, model: FinalModel, calibration: Calibration
@@ -116,11 +124,11 @@ class DeployedClients(ClientManager):
                 log.info("Waiting up to %.0f s for %s.", left, ", ".join(awaited) or "nodes")
             time.sleep(LOOK_SECONDS)
 
-    def _require(self, minimum: int, here: Collection[str]) -> None:
-        if len(here) < minimum:
+    def _require(self, flag: str, minimum: int) -> None:
+        if len(here := self._known) < minimum:
             reasons = "".join(f"\n  - {name} {why}" for name, why in self._missing(here).items())
             raise InputError(
-                f"{len(here)} client(s) can take part, and --min-clients is {minimum}.{reasons}"
+                f"{len(here)} client(s) can take part, and {flag} is {minimum}.{reasons}"
             )
 
     def _ask(
@@ -136,7 +144,10 @@ class DeployedClients(ClientManager):
             elif facts := _facts_in(reply, message_type):
                 # The name that its key was registered under counts, not the one it claims.
                 own = {"name": nodes[node] or facts.name, "deployed": True}
-                yield node, facts.model_copy(update=own)
+                facts = facts.model_copy(update=own)
+                if self._site:
+                    self._site.note_client(facts)
+                yield node, facts
             else:
                 self._declined[label] = "sent an unreadable description"
 

@@ -1,5 +1,6 @@
 """Finding the clients, and checking that they agree with the run before it trains."""
 
+import shutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
@@ -12,14 +13,14 @@ from natsort import natsorted
 
 from fed_protocol import messages as m
 from fed_protocol.job import Job
-from fed_protocol.run_format import CLIENT_STATES, Calibration
+from fed_protocol.run_format import CLIENT_STATES, MASKING, Calibration
 from fed_protocol.transport.exchange import exchange
 from fedsift_base.errors import InputError, RunError, raise_all
 from noisy_data.schema.agreement import differences
 from server_app.runner.preflight import Plan
 from strategies.engine.base import FinalModel
+from strategies.engine.exchanges import Checkpoint, client_failure
 from strategies.engine.loop import Availability
-from strategies.engine.round import Checkpoint, client_failure
 
 POLL_SECONDS = 0.05
 
@@ -30,6 +31,10 @@ class ClientManager(ABC):
     @abstractmethod
     def available(self, plan: Plan, last: Checkpoint, lost: Collection[str] = ()) -> Availability:
         """Say who is there after the round `last`, in which the `lost` dropped out."""
+
+    def regathered(self, plan: Plan, last: Checkpoint) -> Availability | None:
+        """Wait for those who dropped out of a round, if they can return to play it again."""
+        return None
 
     @abstractmethod
     def finish(
@@ -55,6 +60,8 @@ class SceneClients(ClientManager):
         self, plan: Plan, last: Checkpoint, model: FinalModel, calibration: Calibration
     ) -> None:
         """The server's run folder is the clients' too."""
+        for keys in Path(plan.job.settings.out, CLIENT_STATES).glob(f"*/*/{MASKING}"):
+            shutil.rmtree(keys, ignore_errors=True)
 
 
 def with_job(job: Job, committed: int, **records: ArrayRecord | ConfigRecord) -> RecordDict:
@@ -81,7 +88,8 @@ def wait_for_nodes(grid: Grid, count: int, timeout: float) -> list[int]:
 
 def ask_a_node(grid: Grid, timeout: float) -> m.NodeFacts:
     """Learn whether this is a simulation, and of how many nodes. The grid does not say."""
-    request = Message(RecordDict(), wait_for_nodes(grid, 1, timeout)[0], m.NODE)
+    probe = RecordDict({m.CONFIG: ConfigRecord({m.PROBE: True})})
+    request = Message(probe, wait_for_nodes(grid, 1, timeout)[0], m.NODE)
     (facts,) = _facts(grid, [request], timeout)
     return m.NodeFacts.model_validate_json(facts)
 
@@ -93,7 +101,9 @@ def meet_clients(grid: Grid, plan: Plan, last: Checkpoint) -> list[m.Client]:
     if len(nodes) != expected:
         raise wrong_node_count(expected, len(nodes))
     requests = [Message(with_job(plan.job, last.round), node, m.DESCRIBE) for node in nodes]
-    facts = map(m.ClientFacts.model_validate_json, _facts(grid, requests, timeout))
+    facts = list(map(m.ClientFacts.model_validate_json, _facts(grid, requests, timeout)))
+    if sizes := plan.federation.sizes:
+        facts = [f if f.deployed else f.model_copy(update={"size": sizes[f.name]}) for f in facts]
     clients = natsorted(map(m.Client, nodes, facts), key=lambda client: client.name)
     raise_all(_disagreements(plan.job, last, clients))
     for client in clients:

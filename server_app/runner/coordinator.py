@@ -7,13 +7,16 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from fed_protocol.messages import encoded_bytes
-from fed_protocol.run_format import RoundMetrics, Summary
+from fed_protocol.opening import opening_plan
+from fed_protocol.run_format import RoundMetrics, RunConfig, Summary
 from fedsift_base.errors import InputError, ResumableError, RunError
 from fedsift_base.events import ClientAbsent, Fallback, RoundFinished, emit, log
 from noisy_learning.arrays import Arrays, distance
 from noisy_learning.methods.helpers.reports import FALLBACK
-from noisy_learning.training.devices import torch_threads
+from noisy_learning.privacy.accounting import Release
+from noisy_learning.training.devices import strict_float32, torch_threads
 from server_app.clients.handshake import ClientManager, SceneClients
+from server_app.runner import privacy
 from server_app.runner.advice import describe_scores, warn_of_poor_training
 from server_app.runner.finishing import finish
 from server_app.runner.launch import Launch
@@ -23,7 +26,11 @@ from server_app.runner.scoring import Scorer
 from server_app.storage.tensorboard import check_tensorboard, open_tensorboard
 from strategies.engine.base import Traffic
 from strategies.engine.loop import Availability, open_round, play_round
-from strategies.engine.round import Checkpoint
+from strategies.engine.protection import BudgetSpentError
+from strategies.engine.round import GROUP, Checkpoint
+from strategies.engine.secure_sums import GroupTooSmallError
+
+REPLAYS = 3  # of one round, in a deployment
 
 
 def run_on_local_grid(launch: Launch) -> Summary:
@@ -37,30 +44,41 @@ def run_on_grid(launch: Launch, grid: Grid, manager: ClientManager | None = None
     job, sizes, manager = plan.job, launch.config.sizes, manager or SceneClients(grid)
     check_tensorboard(plan)
     with torch_threads(job.settings.threads), ExitStack() as stack:
+        stack.enter_context(strict_float32(job.settings.precision, plan.network.device))
         if not launch.is_new:  # before any client drops state that another run may be using
             stack.enter_context(folder.locked())
             checkpoint = folder.last_checkpoint()
         available = manager.available(plan, checkpoint)
+        config = _with_budget(launch, available)
         a_round = _announce(plan, grid, available, checkpoint)
         _embed_scene(plan)
         scorer = Scorer(plan, grid, available.clients)
         if launch.is_new:
-            stack.enter_context(folder.created(launch.config, checkpoint, plan.network.frozen()))
+            stack.enter_context(folder.created(config, checkpoint, plan.network.frozen()))
         else:
-            folder.reopen(launch.config, checkpoint.round)
+            folder.reopen(config, checkpoint.round)
             log.info("Resuming after round %d.", checkpoint.round)
         show = stack.enter_context(open_tensorboard(plan, folder.path, checkpoint.round))
         silent: set[str] = set()  # they would only be waited for again
+        replays = REPLAYS
         while checkpoint.round < job.settings.rounds:
             try:
                 if plan.federation.scene is None and available.sizes != sizes:
                     folder.note_sizes(sizes := dict(available.sizes))
                 line, after, lost = _round(plan, grid, available, scorer, checkpoint)
                 folder.commit(line, after)
+            except BudgetSpentError as error:
+                if not checkpoint.round:
+                    raise RunError(f"{error} Its first round was lost. Start a new run.") from error
+                log.warning("%s It ends after round %d.", error, checkpoint.round)
+                break
             except RunError as error:
+                if replays and (again := _regathered(error, manager, plan, checkpoint)):
+                    available, replays = again, replays - 1
+                    continue
                 kept = f"{checkpoint.round} round(s) are kept: `fedsift resume {folder.path}`."
                 raise ResumableError(f"{error}\n{kept}") from error
-            checkpoint, silent = after, {*lost, *line.unscored}
+            checkpoint, silent, replays = after, {*lost, *line.unscored}, REPLAYS
             show(line)
             facts = line.model_dump(include={"round", "accuracy", "seconds"})
             emit(RoundFinished(rounds=job.settings.rounds, clients=len(line.clients), **facts))
@@ -74,6 +92,33 @@ def run_on_grid(launch: Launch, grid: Grid, manager: ClientManager | None = None
         log.info("%s", line_of_scores)
     log.info("Finished with accuracy %.2f%%. The run is in %s", 100 * summary.accuracy, folder.path)
     return summary
+
+
+def _with_budget(launch: Launch, available: Availability) -> RunConfig:
+    """Divide a new run's budget, or take up that of a resumed one."""
+    plan, config = launch.plan, launch.config
+    settings, protection = plan.job.settings, plan.strategy.protection
+    if not (settings.epsilon and available.clients):
+        return config
+    protection.plan = {name: Release(*each) for name, each in config.releases.items()}
+    if launch.is_new:
+        has_test = plan.federation.test is not None
+        protection.plan = privacy.planned(plan.strategy, available.clients, has_test=has_test)
+    protection.opening = opening_plan(settings.epsilon, settings.delta, plan.job.task).keys()
+    protection.note_spent(available.clients)
+    return config.model_copy(update={"releases": protection.plan})
+
+
+def _regathered(
+    error: RunError, manager: ClientManager, plan: Plan, last: Checkpoint
+) -> Availability | None:
+    """Who is there now, if a secure sum lacked a client that has come back."""
+    if not isinstance(error, GroupTooSmallError) or not (now := manager.regathered(plan, last)):
+        return None
+    if not (back := [client.name for client in now.clients if client.name in error.absent]):
+        return None
+    log.info("Playing round %d again, with %s.", last.round + 1, ", ".join(back))
+    return now
 
 
 def _embed_scene(plan: Plan) -> None:
@@ -91,7 +136,8 @@ def _announce(plan: Plan, grid: Grid, available: Availability, checkpoint: Check
     settings, clients = plan.job.settings, available.clients
     excluded = {c.name: why for c in clients if (why := plan.strategy.why_excluded(c))}
     absent = {**excluded, **available.missing}
-    if len(clients) - len(excluded) < settings.min_clients:
+    fewest = max(settings.min_clients, settings.min_group if settings.secure_aggregation else 1)
+    if len(clients) - len(excluded) < fewest:
         reasons = "; ".join(f"{name} {why}" for name, why in absent.items())
         hint = " Each decides that in its own config." if excluded else ""
         raise InputError(f"Too few clients can take part in {settings.strategy}: {reasons}.{hint}")
@@ -104,6 +150,7 @@ def _announce(plan: Plan, grid: Grid, available: Availability, checkpoint: Check
     if spec := plan.job.backbone:
         log.info("Backbone: %s, frozen, with %d features.", spec.name, spec.width)
     plan.strategy.summary()
+    privacy.describe_privacy(settings)
     steps, trips, size = a_round = next_round(plan, grid, available, checkpoint)
     log.info(
         "A round: %s step(s), %s round trip(s) in a row and %s MB.",
@@ -157,7 +204,7 @@ def _round(
     away = {**available.missing, **{name: played.absent[name] for name in played.lost}}
     score = scorer.score(after, before, available.clients, away)
     names = [client.name for client in played.present]
-    arrays = {name: played.summaries.get(name, {}) for name in names}
+    arrays = {name: played.summaries.get(name, {}) for name in (*names, GROUP)}
     arrays["server"] = after.memory | {name: np.array(n) for name, n in played.reports.items()}
     line = RoundMetrics(
         round=after.round,

@@ -9,6 +9,7 @@ from strategies.lbfgs.lbfgs import LBFGS
 NOT_TRAINING = {
     *("scene", "out", "force", "seed", "min-clients", "grid", "device", "precision"),
     *("workers", "threads", "timeout", "tensorboard"),
+    *("secure-aggregation", "min-group", "epsilon", "delta"),
 }
 
 
@@ -26,7 +27,9 @@ def with_data_defaults(settings: Settings, task: Task) -> Settings:
     is_plain_table = bool(task.columns) and not named
     is_named = settings.model == "linear" or settings.strategy == "lbfgs"
     if not (given.get("backbone") or is_named or is_plain_table):
-        return settings
+        if settings.epsilon and settings.secure_aggregation:  # only steps can share the noise
+            given.setdefault("strategy", "chunked")
+        return Settings.parse(given)
     if settings.model == "auto":
         given["model"] = "linear"
     given.setdefault("method", "sift")

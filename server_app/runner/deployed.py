@@ -1,12 +1,13 @@
 """A run on nodes that hold their own shards: no scene, so the task comes from the handshake."""
 
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from flwr.serverapp import Grid
 
-from fed_protocol.messages import ClientFacts
+from fed_protocol.messages import Client, RunPrivacy
 from fed_protocol.run_format import RunConfig, Summary
 from fed_protocol.settings import Settings
 from fed_protocol.transport.stream.grid import StreamGrid
@@ -18,6 +19,7 @@ from noisy_data.schema.task import Task
 from noisy_data.storage.shard import Shard, open_shard
 from server_app.clients.deployed import DeployedClients
 from server_app.clients.site import Site
+from server_app.runner import opening
 from server_app.runner.coordinator import run_on_grid
 from server_app.runner.launch import new_launch, resumed_launch
 from server_app.runner.preflight import Federation
@@ -37,16 +39,19 @@ def run_deployed(
         manager = DeployedClients(grid, site, stored.sizes if stored else {})
 
         def gather() -> Federation:
-            clients = manager.survey(settings)
-            if test is None and not any(client.holdout for client in clients):
+            run_id = stored.run_id if stored else secrets.token_hex(8)
+            clients = manager.survey(settings, RunPrivacy.of(settings, run_id))
+            if test is None and not any(client.facts.holdout for client in clients):
                 raise InputError(
                     "Nothing can score this run. Copy a test shard's files into the coordinator's "
                     "test folder, or give clients a held-out part of at least their min-chunk."
                 )
             task = agreed_task(clients, test, stored.task if stored else None)
+            if not stored and (settings.secure_aggregation or settings.epsilon):
+                task = opening.from_clients(grid, clients, settings, run_id, task, test)
             checksum = test.manifest.checksum if test else ""
             samples = sum(client.size for client in clients)
-            return Federation(task, manager.expected(), test, checksum, samples=samples)
+            return Federation(task, manager.expected(), test, checksum, None, samples, run_id)
 
         if stored:
             launch = resumed_launch(base / resume, given, ON, gather)
@@ -60,9 +65,9 @@ def run_deployed(
         return run_on_grid(launch, grid, manager)
 
 
-def agreed_task(clients: Sequence[ClientFacts], test: Shard | None, before: Task | None) -> Task:
+def agreed_task(clients: Sequence[Client], test: Shard | None, before: Task | None) -> Task:
     """Return the task of a new run, or the one from `before` a resume. Stop at any mismatch."""
-    tasks = {client.name: client.task for client in clients}
+    tasks = {client.name: client.facts.task for client in clients}
     if before is None:
         sizes = [client.size for client in clients]
         return agree(tasks, sizes, test.manifest.task if test else None)

@@ -53,6 +53,8 @@ class FinalScores:
         """Each client's scores, and those of their predictions that the run is scored on."""
         per_client, pooled, evaluated_on = {}, [], self._scorer.evaluated_on
         shards = {shard.manifest.name: shard for shard in self._plan.federation.shards}
+        if self._plan.job.settings.epsilon:  # an exact score is not in the budget
+            shards = {}
         for client in (each for each in self._clients if each.name in shards):
             held = shards[client.name].holdout() if client.facts.holdout else None
             samples = self._scorer.samples_of(held or shards[client.name])

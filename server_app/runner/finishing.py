@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 from fed_protocol import messages as m
 from fed_protocol.operations import Operation
 from fed_protocol.results import write_results
-from fed_protocol.run_format import Calibration, Summary, own_model_folder
+from fed_protocol.run_format import Calibration, Privacy, Summary, own_model_folder
 from fedsift_base.errors import RunError
 from fedsift_base.events import log
 from fedsift_base.files import write_errors
@@ -24,6 +24,7 @@ from server_app.runner.preflight import Plan
 from server_app.runner.scoring import Scorer
 from strategies.engine.base import FinalModel
 from strategies.engine.round import Checkpoint, Round
+from strategies.engine.secure_sums import GroupTooSmallError
 
 
 def finish(
@@ -36,15 +37,20 @@ def finish(
 ) -> Summary:
     """`clients` are those who can still be asked."""
     plan, folder, absent = launch.plan, launch.folder, dict[str, str]()
-    classes = plan.job.task.classes
+    classes, settings = plan.job.task.classes, plan.job.settings
+    protection = plan.strategy.protection
 
     def total(operation: Operation, request: Any, among: Sequence[m.Client]) -> Arrays | None:
         asked = [client for client in among if not operation.is_among(client.facts.refuses)]
-        # These exchanges count as the last round's.
-        closing = Round(
-            plan.job, None, grid, replace(last, round=last.round - 1), asked, absent, {}
-        )
-        reply = closing.total(operation, request) if closing.present else None
+        before = replace(last, round=last.round - 1)  # these exchanges count as the last round's
+        closing = Round(plan.job, None, grid, before, asked, absent, {}, protection)
+        if settings.epsilon or not closing.present:  # the budget went on training
+            return None
+        try:
+            reply = closing.total(operation, request)
+        except GroupTooSmallError as error:
+            log.warning("The model goes without `%s`. %s", operation.name, error)
+            return None
         return reply.totals if reply else None
 
     model, own = plan.strategy.final_model(last.weights, last.carried), {}
@@ -62,10 +68,15 @@ def finish(
         calibration = calibrate(model, classes, clients, total)
     shared = Predictor(model.weights, calibration.temperature)
     scores, per_client = FinalScores(plan, scorer, clients).of(shared, own, total)
-    if scores is None:
+    if scorer.noise:
+        log.warning("The clients' score is noised, by about %.1f points.", 100 * scorer.noise)
+    elif scores is None:
         log.warning("No client sent its counts, so the summary has no score but accuracy.")
     _write(plan, folder.path, model, calibration)
     fields = dict(scores or ()) | {"per_client": per_client}
+    if settings.epsilon:
+        fields["privacy"] = spent = Privacy(epsilon=protection.epsilon(), delta=settings.delta)
+        log.info("Privacy spent: epsilon %.3g at delta %g.", spent.epsilon, spent.delta)
     summary = folder.finish(last.round, scorer.evaluated_on, fields)
     manager.finish(plan, last, model, calibration)
     return summary

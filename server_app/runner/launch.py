@@ -36,6 +36,7 @@ def new_launch(
     first = first_checkpoint(plan.strategy, plan.network.weights())
     folder.check_new(first, None if gather else plan.scene.folder, force=settings.force)
     config = RunConfig.of(plan.job, on, plan.federation.checksum, plan.federation.shards)
+    config = config.model_copy(update={"sizes": dict(plan.federation.sizes)})
     return Launch(plan, folder, config, first, is_new=True)
 
 
@@ -73,6 +74,5 @@ def resumed_launch(
         raise InputError(f"{run / FROZEN_WEIGHTS} is missing or damaged. Restore it from a copy.")
     if settings.rounds < checkpoint.round:
         raise InputError(f"{run} has already done {checkpoint.round} rounds. Raise --rounds.")
-    stored = plan.job.settings.model_dump(exclude={"force"})
-    config = config.model_copy(update={"settings": stored, "on": on})
+    config = config.resumed(plan.job, on)
     return Launch(plan, folder, config, checkpoint, is_new=False)

@@ -2,8 +2,8 @@
 
 import logging
 import secrets
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fed_protocol.job import Job
@@ -26,9 +26,10 @@ from noisy_learning.models import MODELS
 from noisy_learning.models.norm import has_batch_norm
 from noisy_learning.training.devices import resolve_device
 from noisy_learning.training.network import Network
+from server_app.runner import opening, privacy
 from server_app.runner.defaults import with_data_defaults
 from server_app.runner.trials import changes_frozen, try_model, try_summary
-from strategies import STRATEGIES
+from strategies import PRIVATE_STRATEGIES, STRATEGIES
 from strategies.engine.base import RoundStrategy
 from strategies.engine.loop import clients_a_round
 
@@ -47,6 +48,8 @@ class Federation:
     checksum: str  # of the data that the server can see
     scene: Scene | ShardFolder | None = None
     samples: int | None = None  # at the clients that are there
+    run_id: str = ""  # if the clients have been told one
+    sizes: Mapping[str, int] = field(default_factory=dict)  # noised, of the shards at hand
 
     @property
     def shards(self) -> list[Shard]:
@@ -88,11 +91,11 @@ def make_plan(
     stored: RunConfig | None = None,
 ) -> Plan:
     """Check a new run or, given its id and its `stored` config, one that is resumed."""
-    problems: list[str] = []
+    problems = list(privacy.idle_settings(settings))
     with noting(problems):
         federation = None if gather else _from_scene(settings.scene)
     with noting(problems):
-        kind = _strategy_class(settings.strategy)
+        kind = _strategy_class(settings)
         if "strategy" in settings.given():  # otherwise the data decides which it is
             parse_options(kind.Options, settings.strategy_options, settings.strategy)
     with noting(problems):
@@ -107,12 +110,14 @@ def make_plan(
         federation = gather()
     assert federation is not None
     settings = settings if stored else with_data_defaults(settings, federation.task)
-    kind = _strategy_class(settings.strategy)
+    if settings.epsilon and not gather:
+        federation = _noised(federation, settings, stored)
+    kind = _strategy_class(settings)
     options = parse_options(kind.Options, settings.strategy_options, settings.strategy)
     settings = Settings.parse({**kind.defaults(), **settings.given()})
     backbone = _backbone(settings, federation, stored)
     job = Job(
-        run_id=run_id or secrets.token_hex(8),
+        run_id=run_id or federation.run_id or secrets.token_hex(8),
         launch_id=secrets.token_hex(8),
         settings=settings,
         task=federation.task,
@@ -131,6 +136,7 @@ def make_plan(
     blueprint = replace(job.blueprint(), holds_frozen=bool(not run_id or frozen))
     network = blueprint.network(method, settings.seed, device, initial=not run_id)
     try_model(blueprint, network)
+    raise_all(privacy.noising_refusals(strategy, method, network))
     if not run_id and changes_frozen(blueprint, network):
         blueprint = replace(blueprint, holds_frozen=False)
         network = blueprint.network(method, settings.seed, device, initial=True)
@@ -176,8 +182,17 @@ def _from_scene(folder: str) -> Federation:
     return Federation(task, len(scene.clients), scene.test, checksum, scene, samples)
 
 
-def _strategy_class(name: str) -> type[RoundStrategy]:
-    kind = look_up("strategy", name, STRATEGIES)
+def _noised(federation: Federation, settings: Settings, stored: RunConfig | None) -> Federation:
+    if stored:
+        return replace(federation, task=stored.task, sizes=stored.sizes)
+    task = opening.from_shards(federation.shards, settings, federation.task, federation.test)
+    sizes = opening.noised_sizes(federation.shards, settings)
+    return replace(federation, task=task, sizes=sizes, samples=sum(sizes.values()))
+
+
+def _strategy_class(settings: Settings) -> type[RoundStrategy]:
+    name = settings.strategy
+    kind = look_up("strategy", name, STRATEGIES | (PRIVATE_STRATEGIES if settings.epsilon else {}))
     if not (isinstance(kind, type) and issubclass(kind, RoundStrategy)):
         raise InputError(f"The strategy '{name}' must be a subclass of fedsift.RoundStrategy.")
     missing = sorted(kind.__abstractmethods__)
@@ -203,7 +218,7 @@ def _completed(job: Job, known: dict[str, object]) -> Job:
     settings = Settings.parse({**method.defaults(), **job.settings.given(), **known})
     blueprint = job.model_copy(update={"settings": settings}).blueprint()
     norm = settings.norm
-    if norm == "auto" and job.stepwise:
+    if norm == "auto" and (job.stepwise or settings.epsilon):
         norm = "frozen" if blueprint.has_statistics() else "group"
     elif norm == "auto":
         norm = "batch"
@@ -223,4 +238,5 @@ def _refusals(strategy: RoundStrategy, method: Method, clients: int) -> list[str
         reasons.append(
             f"--min-clients is {settings.min_clients}, but a round has only {sampled} client(s)."
         )
+    reasons += privacy.masking_refusals(strategy, method, sampled)
     return [reason for reason in reasons if reason]

@@ -10,7 +10,8 @@ from flwr.serverapp import Grid
 from fed_protocol import messages as m
 from fed_protocol.operations import Evaluate, Model
 from fed_protocol.run_format import HOLDOUT, TEST, TRAINING
-from fedsift_base.errors import RunError
+from fed_protocol.score_operations import NoisedScore
+from fedsift_base.errors import InputError, RunError
 from fedsift_base.events import log
 from noisy_data.storage.shard import Shard
 from noisy_learning.arrays import Arrays
@@ -38,6 +39,13 @@ class Scorer:
                 "The run is scored on its own training labels, which flatters it. For a fair "
                 "score, import with --holdout 0.2, or put a shard named test beside the others."
             )
+        settings, holders = plan.job.settings, sum(map(bool, map(self.scored, clients)))
+        if settings.secure_aggregation and not test and holders < settings.min_group:
+            raise InputError(
+                f"{holders} client(s) have a held-out part, and a secure score takes "
+                f"{settings.min_group}. Import the others with --holdout, or add a test shard."
+            )
+        self.noise = 0.0  # under --epsilon, about the deviation of the last accuracy
         self._plan = plan
         self._grid = grid
         # On one machine, the workers' cores are idle while the server scores.
@@ -67,13 +75,22 @@ class Scorer:
             return Score(accuracy, loss if math.isfinite(loss) else None)
         holders = [client for client in clients if self.scored(client)]
         unscored = dict(away)
-        asking = Round(self._plan.job, None, self._grid, before, holders, unscored, {})
+        job = self._plan.job
+        asking = Round(job, None, self._grid, before, holders, unscored, {}, strategy.protection)
         requests = {c: Model(own[c.name]) for c in asking.present} if own else Model(shared)
-        if not (mean := asking.mean(Evaluate(), requests, self.scored)):
+        if job.settings.epsilon:
+            reply = asking.total(NoisedScore(), requests)
+        else:
+            reply = asking.mean(Evaluate(), requests, self.scored)
+        if not reply:
             reasons = "; ".join(f"{name} {why}" for name, why in unscored.items())
             raise RunError(f"No client scored round {asking.progress.round}: {reasons}.")
-        finite = mean.loss if math.isfinite(mean.loss) else None
-        return Score(mean.accuracy, finite, asking.bytes, unscored)
+        if job.settings.epsilon:
+            right, wrong = np.maximum(reply.totals["counts"], 0.5).tolist()
+            self.noise = asking.noise * math.hypot(right, wrong) / (right + wrong) ** 2
+            return Score(right / (right + wrong), None, asking.bytes, unscored)
+        finite = reply.loss if math.isfinite(reply.loss) else None
+        return Score(min(reply.accuracy, 1), finite, asking.bytes, unscored)
 
     def scored(self, client: m.Client) -> int:
         """How many of its samples count in the run's score, if there is no test shard."""

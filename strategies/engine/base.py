@@ -1,6 +1,6 @@
 """What our strategies add to Flower's: client operations, and state to checkpoint."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
@@ -11,10 +11,13 @@ from flwr.serverapp.strategy import Strategy
 from fed_protocol import messages as m
 from fed_protocol.job import Job
 from fed_protocol.operations import Operation, Train, array_fields
+from fed_protocol.terms import Plan
 from fedsift_base.events import log
 from fedsift_base.options import Options
 from noisy_learning.arrays import Arrays
 from noisy_learning.methods.base import Method
+from noisy_learning.privacy.accounting import Release
+from strategies.engine.protection import Protection
 from strategies.engine.round import Round
 
 
@@ -72,6 +75,7 @@ class RoundStrategy(Strategy):
         self.options = options
         self.update = job.update()
         self.carried: Arrays = {}
+        self.protection = Protection(job)
 
     def train_round(self, weights: Arrays) -> Arrays:
         """Return the model after this round. Do not change `weights` in place.
@@ -120,7 +124,9 @@ class RoundStrategy(Strategy):
         for operation in self.operations:
             if facts.refuses and operation.is_among(facts.refuses):
                 return f"refuses the operation {operation.name}"
-            if not (operation.whole_shard or facts.allows_gradients):
+            is_sampled = operation.noised and operation.message_type == m.GRADIENT
+            needs_consent = not operation.whole_shard or (is_sampled and not facts.privacy.epsilon)
+            if needs_consent and not facts.allows_gradients:
                 return "does not answer gradient requests"
             if not operation.whole_shard and client.size < facts.min_chunk:
                 return f"has fewer samples than its smallest chunk, {facts.min_chunk}"
@@ -130,6 +136,16 @@ class RoundStrategy(Strategy):
         """Another name under which a subclass may add to `why_excluded`."""
         return None
 
+    def planned_releases(self, sizes: Sequence[int]) -> Plan:
+        """Under `epsilon`, all that the run asks of one client, by operation.
+
+        Only the ratios of the noise multipliers count: they are scaled to fit the budget. By
+        default each client trains by DP-SGD, at the rate that gives the mean client the batch size.
+        """
+        batches = max(round(sum(sizes) / len(sizes) / self.settings.batch_size), 1)
+        steps = self.job.horizon * self.settings.local_epochs * batches
+        return {self.operations[0].name: Release(1.0, 1 / batches, steps)}
+
     def most_at_once(self) -> int | None:
         """How many clients can work at the same time, if not all."""
         return None
@@ -138,7 +154,9 @@ class RoundStrategy(Strategy):
         """Estimate a round's cost. By default it is one exchange, of arrays as large as a model."""
         operation = self.operations[0]
         models = len(array_fields(operation.Request) + array_fields(operation.Reply))
-        return Traffic(1, 1, len(coming.clients) * models * m.encoded_bytes(weights))
+        masked = self.settings.secure_aggregation  # a reply doubles, and a member opens the sum
+        models += masked * len(array_fields(operation.Reply))
+        return Traffic(1, 1 + masked, len(coming.clients) * models * m.encoded_bytes(weights))
 
     def summary(self) -> None:
         if line := self.description.format(settings=self.settings, options=self.options):

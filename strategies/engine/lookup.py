@@ -7,18 +7,21 @@ from functools import cache
 from flwr.app import Message
 
 from fed_protocol import messages as m
+from fed_protocol.opening import OPENING
 from fed_protocol.operations import COMMON, Operation, wire_name
 from fed_protocol.score_operations import CLOSING
 from fedsift_base.errors import InputError
 from fedsift_base.registry import look_up
-from strategies import STRATEGIES
+from strategies import PRIVATE_STRATEGIES, STRATEGIES
 
 
 def built_in_operations(first: str = "") -> Iterator[Operation]:
     """Strategies are imported only as they are reached, the one named `first` before the rest."""
-    yield from (*COMMON, *CLOSING)
+    yield from (*COMMON, *CLOSING, *OPENING)
     for name in sorted(STRATEGIES, key=lambda name: name != first):
         yield from look_up("strategy", name, STRATEGIES).operations
+        if name in PRIVATE_STRATEGIES:
+            yield from look_up("strategy", name, PRIVATE_STRATEGIES).operations
 
 
 @cache

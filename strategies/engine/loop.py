@@ -13,7 +13,7 @@ from noisy_learning.arrays import Arrays, copy_of
 from noisy_learning.methods.base import Progress
 from noisy_learning.training.randomness import rng_for
 from strategies.engine.base import RoundStrategy
-from strategies.engine.round import Checkpoint, Round
+from strategies.engine.round import GROUP, Checkpoint, Round
 
 MAX_NAMED = 5
 
@@ -51,12 +51,14 @@ def play_round(
     if not strategy.stepwise:
         update.average_in(weights, strategy.carried)
     elif method.overrides("summarise"):
-        this_round.ask(Summarise(), Model(update.result(weights, strategy.carried)))
+        this_round.total(Summarise(), Model(update.result(weights, strategy.carried)))
 
     _check_finished(this_round, strategy.settings.min_clients)
-    names = [client.name for client in this_round.present]
+    names, sizes = [client.name for client in this_round.present], available.sizes
+    if strategy.settings.secure_aggregation:
+        names, sizes = [GROUP], {GROUP: sum(sizes.values())}
     summaries = {name: this_round.summaries[name] for name in names if name in this_round.summaries}
-    memory = method.advise(summaries, available.sizes, dict(before.memory), this_round.progress)
+    memory = method.advise(summaries, sizes, dict(before.memory), this_round.progress)
     memory = dict(sorted(memory.items()))
     return Checkpoint(number, weights, strategy.carried, memory, this_round.saved), this_round
 
@@ -80,7 +82,7 @@ def open_round(
     passed_over = sorted(order[clients_a_round(len(candidates), job.settings.fraction) :])
     absent |= {candidates[index].name: "not sampled" for index in passed_over}
     asked = [client for client in candidates if client.name not in absent]
-    return Round(job, method, grid, before, asked, absent, available.sizes)
+    return Round(job, method, grid, before, asked, absent, available.sizes, strategy.protection)
 
 
 def _laid_out_like(like: Arrays, weights: Arrays, strategy: str) -> Arrays:

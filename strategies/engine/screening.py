@@ -15,7 +15,7 @@ from fed_protocol.operations import (
     decode,
     wire_name,
 )
-from fed_protocol.transforms import Transform
+from fed_protocol.transforms.base import Payload, Transform
 from fed_protocol.transport.limits import DEFAULT_REPLY_ALLOWANCE, content_bytes
 from noisy_learning.arrays import Arrays, ArraySpec
 
@@ -44,8 +44,9 @@ def screened(
     typed = None
     with suppress(Exception):  # whatever a forged header makes numpy raise
         for link in reversed(links):
-            for key, record in list(content.array_records.items()):
-                content[key] = m.to_record(link.at_server(m.from_record(record)))
+            sent = {key: m.from_record(each) for key, each in content.array_records.items()}
+            for key, arrays in link.at_server(Payload(sent), expected).arrays.items():
+                content[key] = m.to_record(arrays)
         typed = decode(operation.Reply, reply, m.METRICS)
     if typed is None or content.array_records.keys() != set(map(wire_name, expected)):
         raise UnsoundReplyError("sent an unreadable or incomplete reply")
@@ -58,6 +59,16 @@ def screened(
         _check_finite(arrays.values(), "sent NaN or infinite values")
     operation.check(typed)
     return typed
+
+
+def laid_out(reply: Message, key: str, like: Arrays) -> Arrays:
+    """The arrays under `key`, which are all that can be checked of a masked reply."""
+    arrays: Arrays = {}
+    with suppress(Exception):
+        arrays = m.read_arrays(reply, key)
+    if _layout(arrays) != _layout(like):
+        raise UnsoundReplyError("sent arrays of the wrong shape or type")
+    return arrays
 
 
 def screened_summary(reply: Message, declared: Mapping[str, ArraySpec]) -> Arrays:

@@ -9,6 +9,7 @@ from fed_protocol import messages as m
 from fed_protocol.local_client import LocalClient
 from fed_protocol.operations import Operation
 from noisy_learning.arrays import Arrays
+from strategies.engine.secure_sums import GroupTooSmallError
 from strategies.fedsgd.planner import Step
 from strategies.fedsgd.stepwise import ChunkRequest, StepStrategy
 
@@ -41,7 +42,13 @@ class Chunked(StepStrategy):
             self.by_name[chunk.client]: ChunkRequest(weights, chunk.epoch, chunk.start, chunk.size)
             for chunk in step
         }
-        mean = self.round.mean(Gradient(), requests, lambda client: requests[client].count)
+        try:
+            mean = self.round.mean(Gradient(), requests, lambda client: requests[client].count)
+        except GroupTooSmallError:
+            if len(self.round.present) < self.settings.min_group:
+                raise
+            self.put_back(step)
+            return weights
         if not mean:
             return weights
         self.round.count(sum(c.size for c in step if c.client not in self.round.absent), mean.loss)

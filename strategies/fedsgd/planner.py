@@ -41,6 +41,33 @@ def plan_steps(
     return _largest_first(queues, window) if order == "paper" else _spread(queues, window, rng)
 
 
+def plan_wide_steps(
+    chunks: Mapping[str, Sequence[Chunk]], fewest: int, longest: int, rng: np.random.Generator
+) -> list[Step]:
+    """As many steps as can each have `fewest` clients. The largest clients' chunks are joined."""
+    counts = np.array([len(own) for own in chunks.values()])
+    fitting = (n for n in range(longest, 0, -1) if np.minimum(counts, n).sum() >= fewest * n)
+    if not (length := next(fitting, 0)):
+        return []
+    queues = [deque(_joined(own, length)) for own in chunks.values()]
+    seats = [queue for queue in queues for _ in range(len(queue))]
+    return [[queue.popleft() for queue in seats[n::length]] for n in rng.permutation(length)]
+
+
+def _joined(chunks: Sequence[Chunk], most: int) -> list[Chunk]:
+    """At most that many. A chunk that would be joined across two epochs is left out."""
+    if len(chunks) <= most:
+        return list(chunks)
+    joined = []
+    for places in np.array_split(np.arange(len(chunks)), most):
+        first, *rest = (chunks[place] for place in places)
+        for chunk in rest:
+            if (chunk.epoch, chunk.start) == (first.epoch, first.start + first.size):
+                first = first._replace(size=first.size + chunk.size)
+        joined.append(first)
+    return joined
+
+
 def _largest_first(queues: list[deque[Chunk]], window: int) -> list[Step]:
     waiting = deque(sorted(queues, key=lambda queue: -sum(chunk.size for chunk in queue)))
     steps = []

@@ -10,7 +10,7 @@ from noisy_learning.arrays import Arrays
 from noisy_learning.training.randomness import rng_for
 from strategies.engine.base import RoundStrategy, Traffic
 from strategies.engine.round import Round
-from strategies.fedsgd.planner import Chunk, Step, cut, plan_steps
+from strategies.fedsgd.planner import Chunk, Step, cut, plan_steps, plan_wide_steps
 
 
 @dataclass
@@ -47,7 +47,10 @@ class StepStrategy(RoundStrategy):
 
     def traffic(self, coming: Round, weights: Arrays) -> Traffic:
         steps, chunks = self.planned(coming)
-        return Traffic(steps, steps, 2 * chunks * m.encoded_bytes(weights))
+        masked = self.settings.secure_aggregation
+        return Traffic(
+            steps, (1 + masked) * steps, (2 + masked) * chunks * m.encoded_bytes(weights)
+        )
 
     def begin_round(self, this_round: Round) -> None:
         super().begin_round(this_round)
@@ -87,5 +90,9 @@ class StepStrategy(RoundStrategy):
         for chunk in chunks:
             if chunk.client in queues:
                 queues[chunk.client].append(chunk)
-        self._steps = deque(plan_steps(queues, self._window, self.settings.order, self._rng))
+        steps = plan_steps(queues, self._window, self.settings.order, self._rng)
+        fewest = self.settings.min_group if self.settings.secure_aggregation else 1
+        if any(len(step) < fewest for step in steps) and len(queues) >= fewest:
+            steps = plan_wide_steps(queues, fewest, len(steps), self._rng)
+        self._steps = deque(steps)
         self._absences = len(self.round.absent)

@@ -6,6 +6,7 @@ From "Adaptive Federated Optimization".
 from flwr.serverapp import strategy as flower
 from pydantic import Field
 
+from fed_protocol.operations import Train
 from fedsift_base.options import Options as BaseOptions
 from noisy_learning.arrays import PARAMETERS, Arrays, under_prefix, weighted_mean, with_prefix
 from strategies.flower.stock import Models, StockStrategy
@@ -21,6 +22,7 @@ class FedAdam(StockStrategy):
         tau: float = Field(1e-3, ge=1e-30)  # it must stay above zero in float32
 
     description = "the server takes Adam steps at the rate {options.eta:g}."
+    operations = (Train(summed=True),)
 
     def combine(self, start: Arrays, models: Models) -> Arrays:
         adam = flower.FedAdam(**self.options.model_dump(by_alias=False))

@@ -17,6 +17,8 @@ from strategies.flower.stock import Models, StockStrategy
 
 
 class ProximalTrain(Train):
+    only_trains = True
+
     @dataclass
     class Request(Train.Request):
         proximal_mu: float
@@ -35,7 +37,7 @@ class FedProx(StockStrategy):
         proximal_mu: float = Field(0.01, ge=0)
 
     description = "weighted averaging, with proximal-mu {options.proximal_mu:g}."
-    operations = (ProximalTrain(),)
+    operations = (ProximalTrain(summed=True),)
 
     def request(self, weights: Arrays) -> Train.Request:
         return ProximalTrain.Request(weights, self.options.proximal_mu)

@@ -33,7 +33,13 @@ class StockStrategy(RoundStrategy):
         return Train.Request(weights)
 
     def train_round(self, weights: Arrays) -> Arrays:
-        if not (replies := self.round.ask(self.operations[0], self.request(weights))):
+        operation, request = self.operations[0], self.request(weights)
+        if self.settings.secure_aggregation:  # to Flower, the mean is one client's model
+            mean = self.round.mean(operation, request)
+            replies = {self.round.present[0]: mean} if mean else {}
+        else:
+            replies = self.round.ask(type(operation)(), request)
+        if not replies:
             return weights
         with _flower_silenced():
             combined = self.combine(weights, {c: reply.arrays for c, reply in replies.items()})

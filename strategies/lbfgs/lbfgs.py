@@ -79,7 +79,9 @@ class LBFGS(RoundStrategy):
         return None
 
     def why_excluded(self, client: Client) -> str | None:
-        needed = (each for each in self.operations if not isinstance(each, Gram))
+        # Secure aggregation takes the same group for every sum.
+        masked = self.settings.secure_aggregation
+        needed = (each for each in self.operations if masked or not isinstance(each, Gram))
         refused = [each.name for each in needed if each.is_among(client.facts.refuses)]
         return f"refuses the operation {refused[0]}" if refused else None
 
@@ -98,6 +100,8 @@ class LBFGS(RoundStrategy):
         if not self.carried:  # half a Gram matrix goes up, and its eigenvectors come down
             trips += OPENING_EXCHANGES
             size += 6 * self.job.blueprint().features ** 2 + OPENING_EXCHANGES * head
+        if self.settings.secure_aggregation:
+            trips, size = 2 * trips, 3 * size // 2
         return Traffic(steps, trips, len(coming.clients) * size)
 
     def train_round(self, weights: Arrays) -> Arrays:
@@ -141,7 +145,8 @@ class LBFGS(RoundStrategy):
             known = server.request(state, self._position(client))
             if known is not None and not operation.is_among(client.facts.refuses):
                 requests[client] = Sums.Request(known)
-        if isinstance(operation, Gram) and not self.round.samples and not self.carried:
+        is_first = not (self.round.samples or self.carried)
+        if isinstance(operation, Gram) and is_first and not self.settings.secure_aggregation:
             width = self.job.blueprint().features
             for client in (c for c in requests if c.facts.deployed and c.size <= width):
                 emit(SmallShard(client=client.name, samples=client.size, features=width))

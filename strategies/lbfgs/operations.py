@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fed_protocol.local_client import LocalClient
-from fed_protocol.operations import Operation
+from fed_protocol.operations import SHARD, Operation
 from fedsift_base.events import Event, emit
 from noisy_learning.arrays import Arrays
 from noisy_learning.linear.client import OPERATIONS, reply_like
@@ -61,6 +61,10 @@ class Sums(Operation):
     def expected(self, request: Request) -> dict[str, Arrays]:
         return {"sums": reply_like(self.stage, request.known)}
 
+    def unchanging(self, request: Request) -> str:
+        """Each has the label counts or follows from sums that do not change."""
+        return SHARD
+
 
 class ClassSums(Sums):
     name, stage = "class-sums", "moments"
@@ -73,7 +77,8 @@ class Gram(Sums):
 
     def run(self, client: LocalClient, request: Sums.Request) -> Sums.Reply:
         samples, features = client.samples.features.shape
-        if client.is_deployed and samples <= features and "directions" not in request.known:
+        is_seen = client.is_deployed and not client.job.settings.secure_aggregation
+        if is_seen and samples <= features and "directions" not in request.known:
             emit(SmallShard(client="This client", samples=samples, features=features))
         return super().run(client, request)
 

@@ -4,6 +4,7 @@ import ast
 import importlib
 import re
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 
 import fedsift
 from fed_protocol import transforms
+from fed_protocol.transforms.base import Transform
 from noisy_data.storage.scene import open_scene
 from noisy_learning.training.learner import sample_order
 from tests.conftest import ROOT
@@ -154,25 +156,30 @@ def test_single_replies_to_a_summed_operation_are_out_of_reach(train):
         train(strategy=f"{__name__}:Peeking")
 
 
-class Halving(transforms.Transform):
-    def applies(self, operation):
-        return operation.name == "train"
+class Halving(Transform):
+    def applies(self):
+        return self.exchange.operation.name == "train"
 
-    def at_client(self, arrays):
-        return {name: array.astype(np.float16) for name, array in arrays.items()}
+    def at_client(self, payload, sender):
+        return each_array(payload, lambda array: array.astype(np.float16))
 
-    def at_server(self, arrays):
-        return {name: array.astype(np.float32) for name, array in arrays.items()}
+    def at_server(self, payload, expected):
+        return each_array(payload, lambda array: array.astype(np.float32))
 
 
 class Pairing(Halving):
     """It works only inside `Halving`, so the order of the halves shows."""
 
-    def at_client(self, arrays):
-        return {name: array.view(np.uint8) for name, array in arrays.items()}
+    def at_client(self, payload, sender):
+        return each_array(payload, lambda array: array.view(np.uint8))
 
-    def at_server(self, arrays):
-        return {name: array.view(np.float16) for name, array in arrays.items()}
+    def at_server(self, payload, expected):
+        return each_array(payload, lambda array: array.view(np.float16))
+
+
+def each_array(payload, change):
+    changed = {key: {n: change(a) for n, a in own.items()} for key, own in payload.arrays.items()}
+    return replace(payload, arrays=changed)
 
 
 def test_a_chain_of_transforms_stands_between_a_reply_and_the_wire(train, monkeypatch):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +14,14 @@ from noisy_data.schema.task import Inputs, Task, save_array
 
 Encode = Callable[[NDArray[Any]], NDArray[Any]]
 Jpeg = Callable[[int], bytes]
+
+
+class Moments(NamedTuple):
+    """Of one channel or column."""
+
+    count: int  # type: ignore[assignment]
+    mean: float
+    std: float
 
 
 @dataclass(frozen=True)
@@ -100,6 +108,17 @@ class InputType(ABC):
 
     def pooled(self, tasks: Sequence[Task], sizes: Sequence[int]) -> Task:
         """Return the task with the statistics of all `tasks`, which have `sizes` samples."""
+        return self.task
+
+    def blank(self, *, strictly: bool = False) -> Task:
+        """Return the task without statistics and, if `strictly`, with nothing but its form."""
+        return self.task
+
+    def statistics(self, own: Task, size: int) -> list[Moments]:
+        """Return what `blank` leaves out, of a party with the task `own`, in this task's order."""
+        return []
+
+    def with_statistics(self, pooled: Sequence[Moments]) -> Task:
         return self.task
 
     # Batches, reviews and predictions

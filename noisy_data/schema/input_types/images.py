@@ -13,12 +13,13 @@ from PIL import Image
 from fedsift_base.errors import InputError
 from fedsift_base.events import log
 from noisy_data.schema.input_types import IMAGES
-from noisy_data.schema.input_types.base import InputType, Jpeg, pooled_moments
+from noisy_data.schema.input_types.base import InputType, Jpeg, Moments, pooled_moments
 from noisy_data.schema.task import Inputs, Task
 
 BLOCK_BYTES = 2**19
 LEVELS = np.arange(256) / 255
 DARK = 16  # 12-bit values in a 16-bit file end here
+USUAL_MEAN, USUAL_STD = 0.5, 0.25
 
 
 class ImageInput(InputType):
@@ -59,6 +60,19 @@ class ImageInput(InputType):
     def pooled(self, tasks: Sequence[Task], sizes: Sequence[int]) -> Task:
         mean, std = pooled_moments([t.mean for t in tasks], [t.std for t in tasks], sizes)
         return self._normalised_by(mean.tolist(), std.tolist())
+
+    def blank(self, *, strictly: bool = False) -> Task:
+        if self.task.dataset != IMAGES:  # a published data set's statistics are public
+            return self.task
+        channels = self.task.shape[2]
+        return self._normalised_by([USUAL_MEAN] * channels, [USUAL_STD] * channels)
+
+    def statistics(self, own: Task, size: int) -> list[Moments]:
+        moments = [Moments(size, *each) for each in zip(own.mean, own.std, strict=True)]
+        return moments if self.task.dataset == IMAGES else []
+
+    def with_statistics(self, pooled: Sequence[Moments]) -> Task:
+        return self._normalised_by([each.mean for each in pooled], [each.std for each in pooled])
 
     def preview(self, original: Image.Image) -> Image.Image:
         return original

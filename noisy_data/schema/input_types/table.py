@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from fedsift_base.errors import InputError
 from noisy_data.schema.columns import CATEGORY, NUMBER, Column, Encoder, describe_column
 from noisy_data.schema.input_types import TABLE
-from noisy_data.schema.input_types.base import Encode, InputType, pooled_moments
+from noisy_data.schema.input_types.base import Encode, InputType, Moments, pooled_moments
 from noisy_data.schema.names import commonest, lacking, listed, name_key, union
 from noisy_data.schema.task import Inputs, Task
 
@@ -89,6 +89,27 @@ class TableInput(InputType):
         columns = [_pooled_column([own[key] for own in by_name]) for key in by_name[0]]
         return Task.of_table(self.task.classes, columns, self.task.fixed_classes)
 
+    def blank(self, *, strictly: bool = False) -> Task:
+        """A count of 1 says that the column is filled enough to have a kind."""
+        columns = []
+        for column in self.task.columns:
+            blank = {"count": int(column.count > 0 and not strictly), "mean": 0.0, "std": 0.0}
+            categories = () if strictly else column.categories
+            columns.append(column.model_copy(update={**blank, "categories": categories}))
+        return Task.of_table(self.task.classes, columns, self.task.fixed_classes)
+
+    def statistics(self, own: Task, size: int) -> list[Moments]:
+        by_name = {name_key(column.name): column for column in own.columns}
+        ours = (by_name[name_key(column.name)] for column in self.task.columns)
+        return [Moments(column.count, column.mean, column.std) for column in ours]
+
+    def with_statistics(self, pooled: Sequence[Moments]) -> Task:
+        columns = [
+            _settled(column.model_copy(update=moments._asdict()))
+            for column, moments in zip(self.task.columns, pooled, strict=True)
+        ]
+        return Task.of_table(self.task.classes, columns, self.task.fixed_classes)
+
     def encoder(self, own: Task) -> Encode:
         return Encoder(own.columns, self.task.columns)
 
@@ -143,5 +164,8 @@ def _pooled_column(columns: Sequence[Column]) -> Column:
     mean, std = pooled_moments([c.mean for c in filled], [c.std for c in filled], counts)
     categories = union(column.categories for column in filled)
     facts = {"count": sum(counts), "mean": float(mean), "std": float(std), "categories": categories}
-    pooled = filled[0].model_copy(update=facts)
-    return pooled if pooled.varies else pooled.model_copy(update={"std": 0.0})
+    return _settled(filled[0].model_copy(update=facts))
+
+
+def _settled(column: Column) -> Column:
+    return column if column.varies else column.model_copy(update={"std": 0.0})

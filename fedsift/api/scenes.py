@@ -22,7 +22,10 @@ def build(
     noise: str = "clean",
     split_on: str = "clean",
     samples: int | None = None,
+    balanced_samples: int | None = None,
+    min_client_size: int | None = None,
     holdout: float = 0.0,
+    client_tests: bool = False,
     seed: int = 1,
     force: bool = False,
     test: str | Path | None = None,
@@ -61,7 +64,11 @@ def build(
             the clients a second column of your own labels.
         split_on: Whether the partition sees the `clean` labels or the `corrupted` ones.
         samples: Use a random subset of this many training samples.
+        balanced_samples: Use at most this many training samples, evenly from each class. It is
+            64,000 for `clothing1m`. `samples` draws from these.
+        min_client_size: The fewest samples of a client. By default each partition has its rule.
         holdout: The share of each shard to set aside, for a deployment to score on.
+        client_tests: Also write `test-0/` and so on: test samples in each client's class shares.
         seed: Fixes every draw.
         force: Replace a scene at `out`. A folder that holds anything else is never replaced.
         test: Your own test data, read to the training data's image shape or columns.
@@ -84,7 +91,18 @@ def build(
     """
     options = ReadOptions.of(locals())
     testing = TestSource(_path(test), _path(test_labels), test_share)
-    recipe = Recipe.parse(clients, partition, noise, split_on, seed, samples, holdout)
+    recipe = Recipe.parse(
+        clients,
+        partition,
+        noise,
+        split_on,
+        seed,
+        samples,
+        holdout,
+        balanced_samples,
+        min_client_size,
+        client_tests,
+    )
     if is_name := isinstance(dataset, str) and dataset in SOURCES:
         options.allow_only(source=f"the data set {dataset}")
         if testing != TestSource():

@@ -41,8 +41,8 @@ def build(
     dataset: Annotated[
         str,
         typer.Argument(
-            help="digits, mnist, fashion-mnist, svhn, cifar10, cifar100, cifar10n, cifar100n "
-            "or clothing1m; or a path to your own data, as for import."
+            help="digits, mnist, fashion-mnist, svhn, cifar10, cifar100, cifar10n, cifar100n, "
+            "clothing1m or webvision; or a path to your own data, as for import."
         ),
     ],
     out: Annotated[Path, typer.Option(help="The scene folder to write.")],
@@ -60,9 +60,10 @@ def build(
     noise: Annotated[
         str,
         typer.Option(
-            help="clean, global-sym=0.4, global-asym=0.4, local-sym=0.3,0.5, local-asym=0.3,0.5, "
-            "share-sym=SHARE,MIN,MAX, share-asym=SHARE,MIN,MAX, map=FILE,RATE, matrix=FILE, "
-            "real, real=LABELSET, or real=COLUMN for a second column of your own labels."
+            help="clean, global-sym=0.4, global-asym=0.4, global-instance=0.4, local-sym=0.3,0.5, "
+            "local-asym=0.3,0.5, share-sym=SHARE,MIN,MAX, share-asym=SHARE,MIN,MAX, "
+            "map=FILE,RATE, matrix=FILE, real, real=LABELSET, or real=COLUMN for a second column "
+            "of your own labels."
         ),
     ] = "clean",
     split_on: Annotated[
@@ -71,9 +72,19 @@ def build(
     samples: Annotated[
         int | None, typer.Option(help="Use a random subset of this many training samples.")
     ] = None,
+    balanced_samples: Annotated[
+        int | None,
+        typer.Option(help="Use at most this many, evenly from each class. clothing1m: 64000."),
+    ] = None,
+    min_client_size: Annotated[
+        int | None, typer.Option(help="The fewest samples of a client. Default: by partition.")
+    ] = None,
     holdout: Annotated[
         float, typer.Option(help="Share of each shard to set aside, for a deployment to score on.")
     ] = 0.0,
+    client_tests: Annotated[
+        bool, typer.Option("--client-tests", help="Give each client a test set of its classes.")
+    ] = False,
     seed: Annotated[int, typer.Option(help="Drives the partition and the noise.")] = 1,
     force: Force = False,
     test: Annotated[Path | None, _reading("Test data, in a form that import reads.")] = None,

@@ -45,6 +45,7 @@ PUBLISHED = {
     "cifar10n": (50_000, 10, COLOUR),
     "cifar100n": (50_000, 100, COLOUR),
     "clothing1m": (64_000, 14, (256, 256, 3)),
+    "webvision": (65_944, 50, (320, 320, 3)),
 }
 
 
@@ -58,7 +59,7 @@ def checked_recipe_value(key: str, value: object) -> Any:
     if typed == "":
         raise InputError(f"{key} is empty. Give it a value, or leave it out.")
     if key in PARSED:
-        _parsed({key: typed} | ({"clients": 1} if key == "samples" else {}))
+        _parsed({key: typed} | ({"clients": 1} if key.endswith("samples") else {}))
     if (path := _path(key, typed)) and not path.exists():
         hint = f" {suggest(typed, SOURCES)}" if key == "dataset" else ""
         known = "a known data set or " if key == "dataset" else ""
@@ -157,7 +158,8 @@ class SceneStore:
     def _read(self, name: str, recipe: dict[str, Any]) -> KnownScene:
         task, samples = placeholder_task(recipe["dataset"]) or (None, None)
         if samples:
-            samples = round(recipe.get("samples", samples) * (1 - recipe.get("holdout", 0)))
+            samples = recipe.get("samples", recipe.get("balanced-samples", samples))
+            samples = round(samples * (1 - recipe.get("holdout", 0)))
         parsed = _parsed(recipe)  # where a column decides, there can be any number of clients
         clients = MAX_CLIENTS if parsed.partition.column else parsed.clients
         scene = KnownScene(name, clients, "", task, samples)

@@ -9,6 +9,7 @@ from noisy_data.datasets.cifar import CIFAR10, CIFAR100, load_cifar, load_cifar_
 from noisy_data.datasets.clothing1m import load_clothing1m
 from noisy_data.datasets.mnist import FASHION_MNIST, MNIST, load_mnist
 from noisy_data.datasets.svhn import load_svhn
+from noisy_data.datasets.webvision import load_webvision
 from noisy_data.synthesis.dataset import Dataset
 from noisy_data.synthesis.digits import load_digits
 
@@ -22,6 +23,7 @@ SOURCES: dict[str, Callable[[Path | None], Dataset]] = {
     "cifar10n": partial(load_cifar_n, CIFAR10),
     "cifar100n": partial(load_cifar_n, CIFAR100),
     "clothing1m": load_clothing1m,
+    "webvision": load_webvision,
 }
 
 

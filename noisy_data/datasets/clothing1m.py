@@ -1,14 +1,12 @@
 """Clothing1M: shop photos, labelled from the text around them. Only its test set is clean."""
 
-from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from fedsift_base.errors import InputError
-from noisy_data.datasets.source_files import REFETCH, SourceFiles, open_source
-from noisy_data.input_files import reading
+from noisy_data.datasets.lists import labelled_paths, lines
+from noisy_data.datasets.source_files import SourceFiles, open_source
 from noisy_data.lazy_images import DiskImages
 from noisy_data.schema.task import Ints, Task
 from noisy_data.synthesis.dataset import Dataset
@@ -19,7 +17,6 @@ TEST_KEYS, TEST_LABELS = "clean_test_key_list.txt", "clean_label_kv.txt"
 USUAL_NAMES = ("clothing1m", "clothing1M", "Clothing1M")
 SUBSET = 64_000
 SIDE = 256
-MAX_LIST_BYTES = 256 * 2**20
 
 
 def load_clothing1m(source: Path | None) -> Dataset:
@@ -30,7 +27,7 @@ def load_clothing1m(source: Path | None) -> Dataset:
             "lists and images/0 to images/9, and pass it as --source."
         )
     files = open_source(source, [TRAIN_KEYS], USUAL_NAMES)
-    classes = tuple(line for _, line in _lines(files.location / CLASS_NAMES))
+    classes = tuple(line for _, line in lines(files.location / CLASS_NAMES))
     task = Task(
         dataset="clothing1m",
         classes=classes,
@@ -53,9 +50,9 @@ def load_clothing1m(source: Path | None) -> Dataset:
 def _read_split(
     files: SourceFiles, keys_file: str, labels_file: str, num_classes: int
 ) -> tuple[DiskImages, Ints]:
-    label_of = _read_labels(files.location / labels_file, num_classes)
+    label_of = dict(labelled_paths(files.location / labels_file, num_classes))
     path, names = files.location / keys_file, []
-    for number, name in _lines(path):
+    for number, name in lines(path):
         if name not in label_of:
             raise InputError(
                 f"{path}, line {number}: {labels_file} has no label for {name}. Fetch both again."
@@ -63,28 +60,3 @@ def _read_split(
         names.append(name)
     labels = np.fromiter(map(label_of.__getitem__, names), dtype=np.int64)
     return files.images(names, SIDE), labels
-
-
-def _read_labels(path: Path, num_classes: int) -> dict[str, int]:
-    labels = {str(label): label for label in range(num_classes)}
-    label_of = {}
-    for number, line in _lines(path):
-        fields = line.rsplit(maxsplit=1)
-        if len(fields) != 2 or fields[1] not in labels:
-            raise InputError(
-                f"{path}, line {number}: expected a path and a label from 0 to {num_classes - 1}, "
-                f"but got '{line[:200]}'. {REFETCH}"
-            )
-        label_of[fields[0]] = labels[fields[1]]
-    return label_of
-
-
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Yield the lines that hold anything, with their numbers."""
-    with reading(path, REFETCH), path.open(encoding="utf-8-sig") as file:
-        if path.stat().st_size > MAX_LIST_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_LIST_BYTES >> 20} MiB. {REFETCH}")
-        lines = ((number, line.strip()) for number, line in enumerate(file, 1) if line.strip())
-        if not (first := next(lines, None)):
-            raise InputError(f"{path} is empty. {REFETCH}")
-        yield from chain([first], lines)

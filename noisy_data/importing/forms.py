@@ -13,7 +13,7 @@ from noisy_data.storage.scene import SceneManifest
 from noisy_data.storage.shard import ShardManifest
 
 PACKED = (".zip", ".tar", ".tgz", ".gz", ".xz", ".bz2", ".7z", ".rar")
-CENTRE_CROPPED = ("clothing1m",)  # the data sets whose photos were cropped for training
+CENTRE_CROPPED = ("clothing1m", "webvision")  # the data sets whose photos were cropped for training
 
 
 class Form(Enum):

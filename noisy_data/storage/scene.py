@@ -1,8 +1,10 @@
 """A scene as training sees it: shards and a clean test set, without the truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
+
+from pydantic import Field
 
 from fedsift_base.errors import InputError, raise_all
 from fedsift_base.manifest import Manifest
@@ -21,6 +23,7 @@ class SceneManifest(Manifest):
     clients: list[str]  # each shard's checksum, in client order
     test: str
     checksum: str
+    client_tests: list[str] = Field([], exclude_if=lambda checksums: not checksums)
 
 
 def scene_checksum(clients: list[str], test: str) -> str:
@@ -31,21 +34,27 @@ def client_folder(scene: Path, index: int) -> Path:
     return scene / f"client-{index}"
 
 
+def client_test_folder(scene: Path, index: int) -> Path:
+    return scene / f"{TEST}-{index}"
+
+
 @dataclass(frozen=True)
 class Scene:
     folder: Path
     manifest: SceneManifest
     clients: list[Shard]
     test: Shard
+    client_tests: list[Shard] = field(default_factory=list)  # one for each client, or none
 
 
 def open_scene(folder: Path) -> Scene:
     """Open a scene after checking that every shard is intact and is the one that was built."""
     manifest = SceneManifest.read(folder)
-    if manifest.checksum != scene_checksum(manifest.clients, manifest.test):
+    if manifest.checksum != scene_checksum(manifest.clients + manifest.client_tests, manifest.test):
         raise InputError(f"The shard list in {folder / manifest.FILE} was edited. Rebuild it.")
     expected = {client_folder(folder, i): checksum for i, checksum in enumerate(manifest.clients)}
     expected[folder / TEST] = manifest.test
+    expected |= {client_test_folder(folder, i): own for i, own in enumerate(manifest.client_tests)}
     shards, problems = [], []
     for path, checksum in expected.items():
         try:
@@ -59,4 +68,5 @@ def open_scene(folder: Path) -> Scene:
         if len(problems) == MAX_LISTED:
             break
     raise_all(problems)
-    return Scene(folder, manifest, shards[:-1], shards[-1])
+    count = len(manifest.clients)
+    return Scene(folder, manifest, shards[:count], shards[count], shards[count + 1 :])

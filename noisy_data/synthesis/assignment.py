@@ -8,7 +8,9 @@ import numpy as np
 
 from fedsift_base.errors import InputError
 from noisy_data.schema.task import Ints
+from noisy_data.synthesis.client_tests import draw_client_tests
 from noisy_data.synthesis.dataset import Dataset
+from noisy_data.synthesis.instance_noise import wrong_labels
 from noisy_data.synthesis.noise import Flipper, Noise
 from noisy_data.synthesis.partitions import split, split_groups
 from noisy_data.synthesis.recipe import MAX_CLIENTS, Recipe
@@ -27,6 +29,7 @@ class Assignment:
     notes: list[str]
     recipe: dict[str, Any]  # for scene.json
     held_out: list[Ints]  # positions in each client's part
+    tests: list[Ints]  # each client's rows of the test set, if it gets any
 
 
 def assign(recipe: Recipe, data: Dataset) -> Assignment:
@@ -62,20 +65,30 @@ def assign(recipe: Recipe, data: Dataset) -> Assignment:
             noise.numbers[0] if noise.family == "global" else float(np.mean(given[p] != labels[p]))
             for p in parts
         ]
+    optional = {
+        "samples": recipe.samples,
+        "holdout": recipe.holdout,
+        "column_values": values,
+        "balanced_samples": recipe.balanced_samples,
+        "min_client_size": recipe.partition.smallest,
+        "client_tests": recipe.client_tests,
+    }
     record = {
         "dataset": data.task.dataset,
         "partition": str(recipe.partition),
         "noise": str(noise),
         "split_on": split_on,
         "seed": recipe.seed,
-        **({} if recipe.samples is None else {"samples": recipe.samples}),
-        **({"holdout": recipe.holdout} if recipe.holdout else {}),
-        **({"column_values": values} if values else {}),
+        **{key: value for key, value in optional.items() if value},
         **recorded,
     }
     held = _held_out(recipe, parts, groups)
     labelled = [given[p] for p in parts]
-    return Assignment([rows[p] for p in parts], labelled, rates, notes, record, held)
+    tests = []
+    if recipe.client_tests:
+        own = [labels[p] for p in parts]
+        tests = draw_client_tests(own, data.test_labels, num_classes, recipe.seed)
+    return Assignment([rows[p] for p in parts], labelled, rates, notes, record, held, tests)
 
 
 def _by_value(column: str, data: Dataset, rows: Ints) -> tuple[list[Ints], tuple[str, ...]]:
@@ -126,8 +139,8 @@ def _checked_noise(noise: Noise, data: Dataset) -> Noise:
         return noise
     if not data.real_labels:
         raise InputError(
-            f"{name} has no real label noise. For --noise real, build cifar10n, cifar100n or "
-            "clothing1m, or name a column of your own table as real=COLUMN."
+            f"{name} has no real label noise. For --noise real, build cifar10n, cifar100n, "
+            "clothing1m or webvision, or name a column of your own table as real=COLUMN."
         )
     label_set = noise.label_set or next(iter(data.real_labels))
     if label_set not in data.real_labels:
@@ -140,8 +153,8 @@ def _checked_noise(noise: Noise, data: Dataset) -> Noise:
 
 def _select_rows(recipe: Recipe, data: Dataset) -> Ints:
     rows = np.arange(len(data.train_labels))
-    if data.balanced_subset:
-        rows = _balanced_rows(data, data.balanced_subset, recipe.seed)
+    if size := recipe.balanced_samples or data.balanced_subset:
+        rows = _balanced_rows(data, size, recipe.seed)
     if recipe.samples is None:
         return rows
     if recipe.samples > len(rows):
@@ -169,6 +182,11 @@ def _corrupt_all(
 ) -> tuple[Ints, dict[str, Any]]:
     """Apply noise that knows nothing of clients. Return labels, and a user's table to record."""
     labels, classes = data.train_labels[rows], data.task.classes
+    if noise.kind == "global-instance":
+        given = flipper.by_instance(
+            lambda chosen: wrong_labels(data, rows[chosen], flipper.rng), noise.numbers[0], labels
+        )
+        return given, {}
     if noise.family == "global":
         return flipper.globally(noise, labels), {}
     if noise.kind == "real":

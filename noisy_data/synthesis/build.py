@@ -11,7 +11,14 @@ from noisy_data.checks.running import check_scene, log_warnings, written_shard
 from noisy_data.destination import Destination
 from noisy_data.lazy_images import DiskImages, UnreadableImageError, check_images
 from noisy_data.schema.data_warnings import ChecksManifest
-from noisy_data.storage.scene import TEST, Scene, SceneManifest, client_folder, scene_checksum
+from noisy_data.storage.scene import (
+    TEST,
+    Scene,
+    SceneManifest,
+    client_folder,
+    client_test_folder,
+    scene_checksum,
+)
 from noisy_data.storage.shard import Part, write_shard
 from noisy_data.synthesis.assignment import Assignment, assign
 from noisy_data.synthesis.dataset import Dataset
@@ -22,7 +29,7 @@ __all__ = ["Recipe", "build_scene", "write_scene"]
 
 SHARD_OVERHEAD_BYTES = 5 * 4096
 LABEL_BYTES = 3 * 8  # given label, true label and id
-SCENE_ENTRIES = (r"client-\d+", TEST, TRUTH, SceneManifest.FILE, ChecksManifest.FILE)
+SCENE_ENTRIES = (r"(client|test)-\d+", TEST, TRUTH, SceneManifest.FILE, ChecksManifest.FILE)
 
 
 def build_scene(
@@ -41,9 +48,10 @@ def build_scene(
     files = [inputs[ids] for inputs, ids in splits if isinstance(inputs, DiskImages)]
     check_images(files, data.task.dataset, decode=False)
     input_bytes = data.task.input_type.stored_bytes(data.train_inputs) // len(data.train_labels)
-    data_bytes = (len(rows) + len(test_rows)) * (input_bytes + LABEL_BYTES)
+    stored = len(rows) + len(test_rows) + sum(map(len, assignment.tests))
+    data_bytes = stored * (input_bytes + LABEL_BYTES)
     data_bytes += sum(part.photos.nbytes for part in data.imported or () if part.photos)
-    overhead = (len(assignment.parts) + 2) * SHARD_OVERHEAD_BYTES
+    overhead = (len(assignment.parts) + len(assignment.tests) + 2) * SHARD_OVERHEAD_BYTES
     check_free_space(destination.path, data_bytes + overhead)
     with destination.staged() as folder:
         try:
@@ -82,7 +90,11 @@ def _fill(folder: Path, data: Dataset, assignment: Assignment) -> None:
         aside = replace(train.take(rows[held]), labels=labels[held]) if len(held) else None
         clients.append(write_shard(client_folder(folder, index), task, own, aside).checksum)
     test = write_shard(folder / TEST, task, tested)
-    checksum = scene_checksum(clients, test.checksum)
+    client_tests = [
+        write_shard(client_test_folder(folder, index), task, tested.take(rows)).checksum
+        for index, rows in enumerate(assignment.tests)
+    ]
+    checksum = scene_checksum(clients + client_tests, test.checksum)
     if data.has_truth:
         write_truth(folder, checksum, [data.train_labels[ids] for ids in kept], assignment.rates)
     SceneManifest(
@@ -91,4 +103,5 @@ def _fill(folder: Path, data: Dataset, assignment: Assignment) -> None:
         clients=clients,
         test=test.checksum,
         checksum=checksum,
+        client_tests=client_tests,
     ).write(folder)

@@ -4,6 +4,7 @@ Python's stream picks the samples and NumPy's picks rates and wrong labels, as i
 """
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ FORMS = {
     "clean": "clean",
     "global-sym": "global-sym=0.4",
     "global-asym": "global-asym=0.4",
+    "global-instance": "global-instance=0.4",
     "local-sym": "local-sym=0.3,0.5",
     "local-asym": "local-asym=0.3,0.5",
     "share-sym": "share-sym=0.6,0.3,0.5",
@@ -120,6 +122,12 @@ class Flipper:
             notes.append(f"These clients hold one class, so they keep their labels: {names}.")
         return given, rates.tolist(), notes
 
+    def by_instance(self, draw: Callable[[Ints], Ints], rate: float, labels: Ints) -> Ints:
+        """`draw` gives the wrong labels for some positions."""
+        chosen, given = self._choose(len(labels), rate), labels.copy()
+        given[chosen] = draw(chosen)
+        return given
+
     def by_map(self, targets: Ints, rate: float, labels: Ints) -> Ints:
         """The rate applies to the samples of those classes that `targets` moves."""
         movable = np.flatnonzero(targets[labels] != labels)
@@ -129,14 +137,11 @@ class Flipper:
         return given
 
     def by_matrix(self, matrix: NDArray[np.float64], labels: Ints) -> Ints:
-        """Share each class out by its row, rounding by largest remainder."""
+        """Share each class out by its row."""
         given = labels.copy()
         for label, row in enumerate(matrix):
             members = self.rng.permutation(np.flatnonzero(labels == label))
-            quotas = row * len(members)
-            counts = quotas.astype(np.int64)
-            counts[np.argsort(counts - quotas, kind="stable")[: len(members) - counts.sum()]] += 1
-            given[members] = np.repeat(np.arange(self.num_classes), counts)
+            given[members] = np.repeat(np.arange(self.num_classes), apportioned(row, len(members)))
         return given
 
     def _choose(self, size: int, rate: float) -> Ints:
@@ -154,6 +159,14 @@ class Flipper:
         else:
             flipped[chosen] = next_classes(classes, self.block)[rank]
         return flipped
+
+
+def apportioned(shares: NDArray[np.float64], total: int) -> Ints:
+    """Whole numbers that add up to `total`, by largest remainder."""
+    quotas = shares * total
+    counts = quotas.astype(np.int64)
+    counts[np.argsort(counts - quotas, kind="stable")[: total - counts.sum()]] += 1
+    return counts
 
 
 def next_classes(classes: Ints, block: int | None) -> Ints:

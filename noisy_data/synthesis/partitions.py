@@ -4,7 +4,7 @@ The order of the random draws is part of the contract: a seed gives the benchmar
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import RandomState
@@ -31,6 +31,7 @@ class Partition:
     kind: str
     value: float = 0
     column: str = ""
+    smallest: int | None = None  # the fewest samples of a client; None is the kind's own rule
 
     @classmethod
     def parse(cls, text: str) -> "Partition":
@@ -58,6 +59,13 @@ class Partition:
             )
         return cls(kind, value)
 
+    def at_least(self, smallest: int | None) -> "Partition":
+        if smallest is not None and self.column:
+            raise InputError("A column decides the clients' sizes. Leave out --min-client-size.")
+        if smallest is not None and smallest < 1:
+            raise InputError(f"--min-client-size must be at least 1, but got {smallest}.")
+        return replace(self, smallest=smallest)
+
     def __str__(self) -> str:
         return self.kind if self.kind == "iid" else f"{self.kind}={self.column or self.value}"
 
@@ -80,15 +88,25 @@ def _split(
     partition: Partition, labels: Ints, num_classes: int, clients: int, rng: RandomState
 ) -> tuple[list[Ints], list[str]]:
     notes: list[str] = []
+    value, smallest = partition.value, partition.smallest
+    if smallest and smallest * clients > len(labels):
+        raise InputError(
+            f"{clients:,} clients can have {len(labels) // clients:,} each at most, so lower "
+            f"--min-client-size from {smallest:,}, or lower --clients."
+        )
     if partition.kind == "iid":
         parts = _cut(rng.permutation(len(labels)), np.full(clients, len(labels) // clients))
     elif partition.kind == "noniid-quantity":
-        sizes = _draw_sizes(len(labels), clients, partition.value, rng, notes)
+        sizes = _draw_sizes(len(labels), clients, value, smallest or QUANTITY_MINIMUM, rng, notes)
         parts = _cut(rng.permutation(len(labels)), sizes)
     elif partition.kind == "noniid-labeldir":
-        parts = _by_dirichlet(labels, num_classes, clients, partition.value, rng, notes)
+        parts = _by_dirichlet(
+            labels, num_classes, clients, value, smallest or num_classes, rng, notes
+        )
     else:
-        parts = _by_class_count(labels, num_classes, clients, int(partition.value), rng, notes)
+        parts = _by_class_count(labels, num_classes, clients, int(value), rng, notes)
+        if smallest and (moved := _top_up(parts, smallest)):
+            notes.append(_moved(moved, smallest))
     return parts, notes
 
 
@@ -126,22 +144,30 @@ def _shares(alpha: float, clients: int, rng: RandomState) -> NDArray[np.float64]
     return np.eye(1, clients, rng.randint(clients)).ravel()
 
 
-def _draw_sizes(total: int, clients: int, alpha: float, rng: RandomState, notes: list[str]) -> Ints:
+def _draw_sizes(
+    total: int, clients: int, alpha: float, smallest: int, rng: RandomState, notes: list[str]
+) -> Ints:
     tries = RETRY_WORK // (600 + 3 * clients)
     for _ in range(tries):
         shares = _shares(alpha, clients, rng)
-        if shares.min() * total >= QUANTITY_MINIMUM:
+        if shares.min() * total >= smallest:
             return (shares * total).astype(np.int64)
-    minimum = min(QUANTITY_MINIMUM, total // clients)
+    minimum = min(smallest, total // clients)
     notes.append(
-        f"None of {tries:,} draws gave every client {QUANTITY_MINIMUM} samples. Each client got "
+        f"None of {tries:,} draws gave every client {smallest} samples. Each client got "
         f"{minimum}, and the rest follow the last draw."
     )
     return minimum + (shares * (total - minimum * clients)).astype(np.int64)
 
 
 def _by_dirichlet(
-    labels: Ints, num_classes: int, clients: int, alpha: float, rng: RandomState, notes: list[str]
+    labels: Ints,
+    num_classes: int,
+    clients: int,
+    alpha: float,
+    smallest: int,
+    rng: RandomState,
+    notes: list[str],
 ) -> list[Ints]:
     by_class = [np.flatnonzero(labels == label) for label in range(num_classes)]
     tries = max(1, RETRY_WORK // (len(labels) + num_classes * (1000 + 4 * clients)))
@@ -157,17 +183,14 @@ def _by_dirichlet(
             cuts = (np.cumsum(shares / shares.sum()) * len(members)).astype(np.int64)[:-1]
             sizes += np.diff(cuts, prepend=0, append=len(members))
             drawn.append((shuffled, cuts))
-        if sizes.min() >= num_classes:
+        if sizes.min() >= smallest:
             break
     pieces = [np.split(shuffled, cuts) for shuffled, cuts in drawn]
     parts = [np.concatenate(own) for own in zip(*pieces, strict=True)]
-    if sizes.min() < num_classes:
-        minimum = min(num_classes, len(labels) // clients)
-        moved = _top_up(parts, minimum)
-        notes.append(
-            f"None of {tries:,} draws gave every client {num_classes} samples. {moved} sample(s) "
-            f"were moved from the largest clients, so that each has at least {minimum}."
-        )
+    if sizes.min() < smallest:
+        minimum = min(smallest, len(labels) // clients)
+        repair = _moved(_top_up(parts, minimum), minimum)
+        notes.append(f"None of {tries:,} draws gave every client {smallest} samples. {repair}")
     return [rng.permutation(part) for part in parts]
 
 
@@ -197,6 +220,13 @@ def _by_class_count(
     if moved := _top_up(parts, 1):
         notes.append(f"{moved} client(s) drew no sample and got one from the largest clients.")
     return parts
+
+
+def _moved(count: int, minimum: int) -> str:
+    return (
+        f"{count} sample(s) were moved from the largest clients, so that each has at least "
+        f"{minimum}."
+    )
 
 
 def _top_up(parts: list[Ints], minimum: int) -> int:

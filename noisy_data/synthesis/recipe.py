@@ -29,6 +29,8 @@ class Recipe:
     seed: int
     samples: int | None = None
     holdout: float = 0.0
+    balanced_samples: int | None = None
+    client_tests: bool = False
 
     @classmethod
     def parse(
@@ -40,6 +42,9 @@ class Recipe:
         seed: int = 1,
         samples: int | None = None,
         holdout: float = 0.0,
+        balanced_samples: int | None = None,
+        min_client_size: int | None = None,
+        client_tests: bool = False,
     ) -> "Recipe":
         problems = draw_problems(seed, holdout)
         is_by_column = partition.partition("=")[0].strip() == BY_COLUMN
@@ -51,12 +56,13 @@ class Recipe:
             clients = 1 if is_by_column else DEFAULT_CLIENTS
         if not 1 <= clients <= MAX_CLIENTS:
             problems.append(f"--clients must be from 1 to {MAX_CLIENTS:,}, but got {clients}.")
-        if samples is not None and samples < max(clients, 1):
-            problems.append(f"--samples must be at least one for each client, but got {samples}.")
+        for flag, count in ("--samples", samples), ("--balanced-samples", balanced_samples):
+            if count is not None and count < max(clients, 1):
+                problems.append(f"{flag} must be at least one for each client, but got {count}.")
         if split_on not in SPLITS:
             problems.append(str(unknown("--split-on", split_on, SPLITS)))
         with noting(problems):
-            parsed_partition = Partition.parse(partition)
+            parsed_partition = Partition.parse(partition).at_least(min_client_size)
         with noting(problems):
             parsed_noise = Noise.parse(noise)
             if parsed_noise.is_per_client and split_on == "corrupted":
@@ -65,4 +71,5 @@ class Recipe:
                     "first. Use --split-on clean, or globalized noise."
                 )
         raise_all(problems)
-        return cls(clients, parsed_partition, parsed_noise, split_on, seed, samples, holdout)
+        extras = samples, holdout, balanced_samples, client_tests
+        return cls(clients, parsed_partition, parsed_noise, split_on, seed, *extras)

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from fedsift_base.errors import InputError, unknown
 
+SMALLEST_AREA, WIDEST_ASPECT = 0.08, 4 / 3  # of a resized crop, as in torchvision
+TRIES = 10
+
 
 @dataclass(frozen=True)
 class Augmentation:
@@ -21,6 +24,7 @@ class Augmentation:
     side: int | None = None  # of the square crop; None keeps the image's size
     flips: bool = False
     degrees: float = 0.0  # the largest rotation, either way
+    resizes: bool = False  # whether the crop has a random size and shape, and is scaled to `side`
 
     def output_size(self, height: int, width: int) -> tuple[int, int]:
         # With padding as wide as the image, a crop could miss the image altogether.
@@ -33,7 +37,9 @@ class Augmentation:
         return self.side or height, self.side or width
 
     def for_training(self, pixels: Tensor) -> Tensor:
-        if self.padding or self.side:
+        if self.resizes:
+            pixels = _resized_crop(pixels, *self.output_size(*pixels.shape[1:3]))
+        elif self.padding or self.side:
             size = self.output_size(*pixels.shape[1:3])
             pixels = _crop_at_random(_padded(pixels, self.padding), *size)
         if self.flips:
@@ -57,6 +63,7 @@ AUGMENTATIONS = {
     "crop-flip": Augmentation(padding=4, flips=True),
     "crop-flip-rotate": Augmentation(padding=4, flips=True, degrees=20),
     "crop224-flip": Augmentation(side=224, flips=True),
+    "resized299-flip": Augmentation(side=299, flips=True, resizes=True),
 }
 BY_DATASET = {
     "svhn": "crop-flip",
@@ -65,6 +72,7 @@ BY_DATASET = {
     "cifar100": "crop-flip-rotate",
     "cifar100n": "crop-flip-rotate",
     "clothing1m": "crop224-flip",
+    "webvision": "resized299-flip",
 }
 
 
@@ -101,3 +109,20 @@ def _crop_at_random(pixels: Tensor, height: int, width: int) -> Tensor:
     top = torch.randint(tops, (count,), device=pixels.device)
     left = torch.randint(lefts, (count,), device=pixels.device)
     return crops[torch.arange(count, device=pixels.device), top, left]
+
+
+def _resized_crop(pixels: Tensor, height: int, width: int) -> Tensor:
+    count, rows, columns, channels = pixels.shape
+    draws = pixels.new_empty((count, TRIES, 1), dtype=torch.float32)
+    areas = torch.empty_like(draws).uniform_(SMALLEST_AREA, 1)
+    aspects = draws.uniform_(-1, 1).mul_(math.log(WIDEST_ASPECT)).exp_() * (rows / columns)
+    tries = torch.cat([areas * aspects, areas / aspects], 2).sqrt_()  # shares of width and height
+    first_fitting = (tries.amax(2) <= 1).int().argmax(1)
+    spans = tries[torch.arange(count, device=pixels.device), first_fitting].clamp_(max=1)
+    centres = (1 - spans) * torch.empty_like(spans).uniform_(-1, 1)
+    boxes = torch.cat([spans.diag_embed(), centres[:, :, None]], 2)
+    grid = nn.functional.affine_grid(boxes, [count, channels, height, width], align_corners=False)
+    planes = nn.functional.grid_sample(
+        pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False
+    )
+    return planes.round_().to(torch.uint8).permute(0, 2, 3, 1).contiguous()

@@ -1,25 +1,30 @@
-"""FedNoisy's VGG-16, without BatchNorm: 15,245,130 parameters on CIFAR-10."""
+"""FedNoisy's VGG-11, 13, 16 and 19, without BatchNorm."""
+
+from typing import ClassVar
 
 from torch import Tensor, nn
 
 from fedsift_base.errors import InputError
 
-STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # width, and number of convolutions
-SMALLEST_SIDE = 2 ** len(STAGES)
+WIDTHS = (64, 128, 256, 512, 512)
+SMALLEST_SIDE = 2 ** len(WIDTHS)
 HEAD_WIDTH = 512
 
 
-class VGG16(nn.Module):
+class VGG(nn.Module):
+    DEPTHS: ClassVar[tuple[int, ...]]  # convolutions of each width
+
     def __init__(self, shape: tuple[int, int, int], classes: int) -> None:
         super().__init__()
         channels, *sides = shape
         if min(sides) < SMALLEST_SIDE:
             raise InputError(
-                f"vgg16 needs images of at least {SMALLEST_SIDE} x {SMALLEST_SIDE}, and these are "
-                f"{sides[0]} x {sides[1]}. Choose another --model, such as cnn or resnet18."
+                f"{type(self).__name__.lower()} needs images of at least {SMALLEST_SIDE} x "
+                f"{SMALLEST_SIDE}, and these are {sides[0]} x {sides[1]}. Choose another --model, "
+                "such as cnn or resnet18."
             )
         self.features = nn.Sequential()
-        for width, depth in STAGES:
+        for width, depth in zip(WIDTHS, self.DEPTHS, strict=True):
             for _ in range(depth):
                 self.features.extend([_convolution(channels, width), nn.ReLU(inplace=True)])
                 channels = width
@@ -40,8 +45,24 @@ class VGG16(nn.Module):
         return logits
 
 
+class VGG11(VGG):
+    DEPTHS = (1, 1, 2, 2, 2)
+
+
+class VGG13(VGG):
+    DEPTHS = (2, 2, 2, 2, 2)
+
+
+class VGG16(VGG):
+    DEPTHS = (2, 2, 3, 3, 3)
+
+
+class VGG19(VGG):
+    DEPTHS = (2, 2, 4, 4, 4)
+
+
 def _convolution(channels: int, width: int) -> nn.Conv2d:
-    # Without BatchNorm, torch's default start is too faint to get through thirteen layers.
+    # Without BatchNorm, torch's default start is too faint to get through so many layers.
     layer = nn.Conv2d(channels, width, 3, padding=1)
     nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
     assert layer.bias is not None

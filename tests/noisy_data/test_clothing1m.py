@@ -59,6 +59,15 @@ def test_the_subset_takes_shuffled_samples_while_their_class_has_room(seed, rare
     assert set(assigned.parts[0]) == taken
 
 
+@pytest.mark.parametrize("size", [6, 30])
+def test_the_subsets_size_can_be_set(size):
+    data = labelled([0] * 50 + [1] * 15, 2, balanced_subset=10)
+
+    (rows,) = assign(Recipe.parse(1, balanced_samples=size), data).parts
+
+    assert np.bincount(data.train_labels[rows]).tolist() == [size // 2] * 2
+
+
 @pytest.mark.parametrize("size", [(300, 451), (517, 400), (40, 30)])
 def test_images_are_scaled_and_cropped_as_by_torchvision(source, size):
     path = source / "images/0/0,0.jpg"

@@ -96,7 +96,7 @@ def test_a_failed_download_names_the_cause_and_the_way_round(site, content, caus
         load_dataset("svhn")
 
 
-@pytest.mark.parametrize("name", ["cifar10n", "cifar100n", "clothing1m"])
+@pytest.mark.parametrize("name", ["cifar10n", "cifar100n", "clothing1m", "webvision"])
 def test_the_others_say_where_their_files_come_from(site, name):
     with pytest.raises(InputError, match=r"authors.*--source"):
         load_dataset(name)

@@ -116,3 +116,27 @@ def test_fifty_of_a_hundred_classes_lose_none_at_any_seed():
 def test_impossible_partitions_are_refused(partition, clients, message):
     with pytest.raises(InputError, match=message):
         assigned(partition, [0, 1, 0, 1], 2, clients)
+
+
+@pytest.mark.parametrize(
+    "kind", ["noniid-quantity=0.5", "noniid-labeldir=0.1", "noniid-label=1", "noniid-labeldir=1e-9"]
+)
+def test_no_client_is_below_the_chosen_size(kind):
+    labels = np.repeat(range(4), (300, 60, 30, 10))
+
+    def smallest(wanted):
+        partition = Partition.parse(kind).at_least(wanted)
+        with patch.object(partitions, "RETRY_WORK", 300_000):
+            parts, notes = split(partition, labels, 4, 5, np.random.RandomState(1))
+        assert_accounted_for(parts, notes, 400)
+        return min(map(len, parts))
+
+    assert smallest(None) < 60 <= smallest(60)
+    with pytest.raises(InputError, match="80 each at most, so lower --min-client-size"):
+        smallest(81)
+
+
+@pytest.mark.parametrize(("kind", "size"), [("iid", 0), ("column=site", 5)])
+def test_a_smallest_size_that_cannot_apply_is_refused(kind, size):
+    with pytest.raises(InputError, match="--min-client-size"):
+        Partition.parse(kind).at_least(size)

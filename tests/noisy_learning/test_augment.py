@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms import functional as reference
 
 from fedsift_base.errors import InputError
@@ -119,10 +120,27 @@ def test_none_changes_nothing_and_draws_nothing():
         (["svhn", "cifar10", "cifar10n"], Augmentation(padding=4, flips=True)),
         (["cifar100", "cifar100n"], Augmentation(padding=4, flips=True, degrees=20)),
         (["clothing1m"], Augmentation(side=224, flips=True)),
+        (["webvision"], Augmentation(side=299, flips=True, resizes=True)),
     ],
 )
 def test_auto_is_the_benchmarks_choice(datasets, expected):
     assert {augmentation_for("auto", dataset) for dataset in datasets} == {expected}
+
+
+def test_resized_crops_lie_where_torchvisions_do():
+    # Each pixel holds its own place, so a crop's corners tell its box.
+    places = torch.stack(torch.meshgrid(torch.arange(32), torch.arange(40), indexing="ij"), 2)
+    crops = Augmentation(side=24, resizes=True).for_training(
+        (6 * places).to(torch.uint8).expand(1500, -1, -1, -1)
+    )
+    first, last = crops[:, 0, 0] / 6, crops[:, -1, -1] / 6
+    sizes = (last - first) * 24 / 23
+    ours = torch.cat([(first + last + 1 - sizes) / 2, sizes], 1)
+    ranges = torch.empty(1, 32, 40), (0.08, 1), (3 / 4, 4 / 3)
+    theirs = torch.tensor([RandomResizedCrop.get_params(*ranges) for _ in crops]).float()
+    assert crops.shape == (1500, 24, 24, 2)
+    for statistic in torch.mean, torch.std:
+        assert torch.allclose(statistic(ours, 0), statistic(theirs, 0), atol=0.7)
 
 
 def test_an_unknown_name_suggests_the_nearest():

@@ -110,7 +110,7 @@ def test_the_guard_notices_waiting(wait, device):
 @DEVICES
 @pytest.mark.parametrize("name", AUGMENTATIONS)
 def test_augmenting_never_waits(name, device):
-    pixels = torch.zeros(2, 256, 256, 3, dtype=torch.uint8, device=device)
+    pixels = torch.zeros(2, 320, 320, 3, dtype=torch.uint8, device=device)
     with no_waiting_for(device):
         outputs = AUGMENTATIONS[name].for_training(pixels)
     assert (outputs.device, outputs.dtype) == (device, torch.uint8)

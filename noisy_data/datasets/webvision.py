@@ -1,0 +1,56 @@
+"""Mini WebVision: what Google's image search found for 50 classes. Only its test set is clean."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fedsift_base.errors import InputError
+from noisy_data.datasets.lists import labelled_paths, lines
+from noisy_data.datasets.source_files import REFETCH, SourceFiles, open_source
+from noisy_data.lazy_images import DiskImages
+from noisy_data.schema.task import Ints, Task
+from noisy_data.synthesis.dataset import Dataset
+
+SYNSETS = "info/synsets.txt"
+TRAIN_LIST, TEST_LIST = "info/train_filelist_google.txt", "info/val_filelist.txt"
+TEST_FOLDER = "val_images_256/"
+USUAL_NAMES = ("webvision", "WebVision")
+CLASSES = 50
+SIDE = 320
+
+
+def load_webvision(source: Path | None) -> Dataset:
+    if source is None or source.is_file():
+        raise InputError(
+            "webvision is read from a folder. Unpack WebVision 1.0's resized images (Li et al., "
+            f"2017) so that one folder holds info/, google/ and {TEST_FOLDER}, and pass it as "
+            "--source."
+        )
+    files = open_source(source, [TRAIN_LIST], USUAL_NAMES)
+    # A line is an id and its synonyms. The id stays, as two classes may share a word.
+    synsets = [line.partition(",")[0] for _, line in lines(files.location / SYNSETS)]
+    task = Task(
+        dataset="webvision",
+        classes=tuple(synsets[:CLASSES]),
+        shape=(SIDE, SIDE, 3),
+        mean=(0.485, 0.456, 0.406),
+        std=(0.229, 0.224, 0.225),
+    )
+    train_inputs, train_labels = _read_split(files, TRAIN_LIST, "", len(synsets))
+    return Dataset(
+        task,
+        train_inputs,
+        train_labels,
+        *_read_split(files, TEST_LIST, TEST_FOLDER, len(synsets)),
+        real_labels={"noisy": train_labels},
+        has_truth=False,
+    )
+
+
+def _read_split(files: SourceFiles, name: str, folder: str, listed: int) -> tuple[DiskImages, Ints]:
+    path = files.location / name
+    kept = [pair for pair in labelled_paths(path, listed) if pair[1] < CLASSES]
+    if not kept:
+        raise InputError(f"{path} lists no image of the first {CLASSES} classes. {REFETCH}")
+    labels = np.array([label for _, label in kept], dtype=np.int64)
+    return files.images([folder + image for image, _ in kept], SIDE), labels

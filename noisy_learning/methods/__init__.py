@@ -1,4 +1,4 @@
-"""One noisy-label method a file. To add one: a `Method`, and a line in `METHODS`."""
+"""One paper's methods a file. To add one: a `Method`, and a line in `METHODS`."""
 
 METHODS = {
     "ce": "noisy_learning.methods.ce:CrossEntropy",
@@ -6,9 +6,17 @@ METHODS = {
     "sce": "noisy_learning.methods.sce:SymmetricCrossEntropy",
     "gce": "noisy_learning.methods.gce:GeneralizedCrossEntropy",
     "mae": "noisy_learning.methods.mae:MeanAbsoluteError",
-    "m-dyr-h": "noisy_learning.methods.m_dyr_h:HardBootstrapping",
-    "m-dyr-s": "noisy_learning.methods.m_dyr_s:SoftBootstrapping",
-    "dm-dyr-sh": "noisy_learning.methods.dm_dyr_sh:DynamicBootstrapping",
+    "rce": "noisy_learning.methods.normalized_losses:ReverseCrossEntropy",
+    "nrce": "noisy_learning.methods.normalized_losses:NormalizedReverseCrossEntropy",
+    "nce": "noisy_learning.methods.normalized_losses:NormalizedCrossEntropy",
+    "ngce": "noisy_learning.methods.normalized_losses:NormalizedGeneralizedCrossEntropy",
+    "nmae": "noisy_learning.methods.normalized_losses:NormalizedMeanAbsoluteError",
+    "focal": "noisy_learning.methods.normalized_losses:Focal",
+    "nfocal": "noisy_learning.methods.normalized_losses:NormalizedFocal",
+    "elr": "noisy_learning.methods.elr:EarlyLearningRegularization",
+    "m-dyr-h": "noisy_learning.methods.bootstrapping:HardBootstrapping",
+    "m-dyr-s": "noisy_learning.methods.bootstrapping:SoftBootstrapping",
+    "dm-dyr-sh": "noisy_learning.methods.bootstrapping:DynamicBootstrapping",
     "coteaching": "noisy_learning.methods.coteaching:CoTeaching",
     "fedlsr": "noisy_learning.methods.fedlsr:FedLSR",
     "feddiv": "noisy_learning.methods.feddiv:FedDiv",

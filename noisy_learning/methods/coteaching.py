@@ -16,6 +16,7 @@ from noisy_learning.methods.helpers.mixing import cross_entropies
 from noisy_learning.methods.helpers.mixtures import fit_two_peaks
 from noisy_learning.methods.helpers.reports import FALLBACK, NOISE_RATE
 from noisy_learning.methods.helpers.schedules import ramp, rounds_in
+from noisy_learning.methods.helpers.specs import shares
 
 FORGET_RATE = "forget_rate"
 
@@ -71,7 +72,7 @@ class CoTeaching(Method):
         return state, summary | {FALLBACK: np.array(rate is None)}
 
     def summary_spec(self) -> Mapping[str, ArraySpec]:
-        return {NOISE_RATE: ArraySpec(low=0, high=1)}
+        return shares(FORGET_RATE, NOISE_RATE, FALLBACK)
 
     def advise(
         self, summaries: Summaries, sizes: Mapping[str, int], memory: Arrays, progress: Progress

@@ -19,6 +19,7 @@ from noisy_learning.methods.helpers.mixing import cross_entropies, mixup_loss
 from noisy_learning.methods.helpers.mixtures import fit_two_peaks
 from noisy_learning.methods.helpers.reports import FALLBACK, HUGE, NOISE_RATE, NOISY, latest
 from noisy_learning.methods.helpers.schedules import rounds_in, warm_up_rounds
+from noisy_learning.methods.helpers.specs import shares
 
 LID, HIGH_SHARE, RELABELLED = "lid", "high_loss_share", "relabelled"  # reported
 LID_TOTALS = "lid_totals"  # at the server: the sum and count of a client's reports
@@ -36,6 +37,7 @@ class FedCorr(Method):
         sorting: float = Field(0.05, ge=0, le=1, description="Share of the rounds in stage 1.")
         clean_only: float = Field(0.5, ge=0, le=1, description="Share of the rounds in stage 2.")
         mixup: float = Field(1.0, ge=0, description="Mixup's alpha in stage 1; 0 is off.")
+        later_mixup: float = Field(0.0, ge=0, description="The same in stages 2 and 3.")
         beta: float = Field(5.0, ge=0, description="The weight of the proximal term in stage 1.")
         neighbours: int = Field(20, ge=2, description="For the intrinsic dimension.")
         min_gap: float = Field(
@@ -90,7 +92,7 @@ class FedCorr(Method):
     def loss(self, model: nn.Module, batch: Batch, state: State, moment: Moment) -> Tensor:
         labels = state[LABELS][batch.indices] if LABELS in state else batch.labels
         if self.stage(moment) is not Stage.SORTING:
-            return nn.functional.cross_entropy(model(batch.inputs), labels)
+            return mixup_loss(model, batch.inputs, labels, self.options.later_mixup, moment)
         loss = mixup_loss(model, batch.inputs, labels, self.options.mixup, moment)
         if pull := self.options.beta * _told_rate(moment):
             loss = loss + pull * _distance(model, moment.global_model())
@@ -115,7 +117,8 @@ class FedCorr(Method):
         return state | {RANKING: losses.argsort(descending=True, stable=True)}, summary
 
     def summary_spec(self) -> Mapping[str, ArraySpec]:
-        return {HIGH_SHARE: ArraySpec(low=0, high=1), LID: ArraySpec(low=0, high=HUGE)}
+        lid = ArraySpec(low=0, high=HUGE)
+        return shares(RELABELLED, NOISE_RATE, HIGH_SHARE, FALLBACK) | {LID: lid}
 
     def advise(
         self, summaries: Summaries, sizes: Mapping[str, int], memory: Arrays, progress: Progress

@@ -15,6 +15,7 @@ from noisy_learning.methods.helpers import mixing, reports
 from noisy_learning.methods.helpers.mixing import PROBABILITY_FLOOR
 from noisy_learning.methods.helpers.mixtures import TwoPeaks, fit_two_peaks
 from noisy_learning.methods.helpers.schedules import warm_up_rounds
+from noisy_learning.methods.helpers.specs import shares
 
 MIXTURE = "mixture"  # a client's own
 FILTER = "filter"  # the mean of all clients' mixtures
@@ -92,7 +93,7 @@ class FedDiv(Method):
         return {BIAS: logits.softmax(1).mean(0).lerp(bias, self.options.bias_momentum)}, summary
 
     def summary_spec(self) -> Mapping[str, ArraySpec]:
-        return {
+        return shares(reports.NOISE_RATE, KEPT, reports.FALLBACK) | {
             MIXTURE: ArraySpec((3, 2), "float64", 0, reports.HUGE),
             PREDICTED: ArraySpec((self.setup.classes,), "bool"),
         }

@@ -51,10 +51,11 @@ class FedLSR(Method):
         first, second = logits.log_softmax(2).unbind()
         log_mixed = torch.logaddexp(first + math.log(share), second + math.log1p(-share))
         sharpened = options.sharpen * log_mixed  # as logits
-        divergence = _jensen_shannon((logits / options.temperature).softmax(2).clamp_min(FLOOR))
+        cooled = (logits / options.temperature).softmax(2).clamp_min(FLOOR)
+        divergence = _jensen_shannon(cooled)
         if options.variant == "code":
             # It takes probabilities for logits, which bounds the loss that a wrong label can cause.
-            sharpened, logits = sharpened.softmax(1), first.exp()
+            sharpened, logits = sharpened.softmax(1), cooled[0]
             divergence = divergence / self.setup.classes
         entropy = -(logits.softmax(-1) * logits.log_softmax(-1)).sum(-1).mean()
         gamma = options.gamma * ramp(moment, 0, rounds_in(options.ramp, moment))

@@ -28,6 +28,9 @@ FEWEST_IN_CLASS = 3  # the mean over fewer would give away a sample's loss
 class FedNoRo(LogitAdjustment):
     class Options(LogitAdjustment.Options):
         warm_up: float = Field(0.1, ge=0, le=1, description="Share of the rounds before sorting.")
+        ramp_start: float | None = Field(
+            None, ge=0, le=1, description="Share of the rounds until distillation rises."
+        )
         ramp_end: float = Field(
             0.49, ge=0, le=1, description="Share of the rounds until distillation is at its full."
         )
@@ -39,6 +42,8 @@ class FedNoRo(LogitAdjustment):
 
     def distillation_weight(self, progress: Progress) -> float:
         start = warm_up_rounds(self.options.warm_up, progress)
+        if self.options.ramp_start is not None:
+            start = rounds_in(self.options.ramp_start, progress)
         risen = ramp(progress, start, rounds_in(self.options.ramp_end, progress))
         return float(self.options.distillation * math.exp(-5 * (1 - risen) ** 2))
 
@@ -72,7 +77,8 @@ class FedNoRo(LogitAdjustment):
         return state, summary | {CLASS_LOSSES: np.where(counts < FEWEST_IN_CLASS, MISSING, means)}
 
     def summary_spec(self) -> Mapping[str, ArraySpec]:
-        return {CLASS_LOSSES: ArraySpec((self.setup.classes,), "float64", MISSING, HUGE)}
+        by_class = ArraySpec((self.setup.classes,), "float64", MISSING, HUGE)
+        return {**super().summary_spec(), CLASS_LOSSES: by_class}
 
     def advise(
         self, summaries: Summaries, sizes: Mapping[str, int], memory: Arrays, progress: Progress

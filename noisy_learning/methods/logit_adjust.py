@@ -1,14 +1,17 @@
 """From "Long-tail learning via logit adjustment", with each client's own label frequencies."""
 
+from collections.abc import Mapping
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from noisy_learning.arrays import Arrays
+from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.methods.base import Method, Moment, State
 from noisy_learning.methods.helpers.mixing import SampleLoss, cross_entropies, mixup_loss
 from noisy_learning.methods.helpers.reports import FALLBACK, single_numbers
+from noisy_learning.methods.helpers.specs import shares
 
 LOG_PRIOR = "log_prior"
 
@@ -38,3 +41,6 @@ class LogitAdjustment(Method):
         self, model: nn.Module, samples: Samples, state: State, moment: Moment
     ) -> tuple[State, Arrays]:
         return state, single_numbers(state)
+
+    def summary_spec(self) -> Mapping[str, ArraySpec]:
+        return shares(FALLBACK)

@@ -20,6 +20,7 @@ from fedsift.reviewing.journal import open_journal
 from fedsift.reviewing.ranking import gather_evidence
 from fedsift.reviewing.results import write_results
 from fedsift.reviewing.session import Session
+from fedsift.sweeps.cache_keys import RELEASED
 from noisy_data.storage.shard import open_shard
 from tests.loopback import Loopback
 from tests.onnx_export.runtime import exported, table_inputs
@@ -84,7 +85,13 @@ def assert_same_run(run, released, tolerance=0):
         assert line["train_loss"] == pytest.approx(was["train_loss"])
 
 
-@pytest.mark.parametrize("name", program.SEEDED)
+# A method whose results were changed on purpose has left released.toml.
+CHANGED = set(program.METHODS) - RELEASED["method"].keys()
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, each in program.SEEDED.items() if each.get("method") not in CHANGED]
+)
 def test_the_same_seed_gives_the_same_weights(stored, name, tmp_path):
     settings = program.TINY | program.SEEDED[name]
 

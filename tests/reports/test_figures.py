@@ -44,10 +44,10 @@ def test_a_leaderboard_stays_legible(monkeypatch):
     )
     runs = [made_run(scene=facts(noise=noise), method=m, strategy=s) for m, s, noise in grid]
 
-    (chart,) = figures.by_round(section_of(*runs), {})
+    drawn = [chart.figure for chart in figures.by_round(section_of(*runs), {})]
 
-    assert set(METHODS) <= set(drawn_texts(chart.figure, monkeypatch))
-    for axes in chart.figure.axes:
+    assert set(METHODS) <= {text for figure in drawn for text in drawn_texts(figure, monkeypatch)}
+    for axes in (axes for figure in drawn for axes in figure.axes):
         for look in ("get_color", "get_marker"):
             assert len({getattr(line, look)() for line in axes.lines}) == 4
 

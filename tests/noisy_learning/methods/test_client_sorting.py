@@ -44,6 +44,12 @@ def test_fednoro_distils_at_noisy_clients(done, risen):
     assert value(make("fednoro"), Held(rows, labels), state) == pytest.approx(plain, rel=1e-5)
 
 
+def test_fednoros_ramp_can_start_after_its_warm_up():
+    method = make("fednoro", "ramp-start=0.3,ramp-end=0.5")
+    found = [method.distillation_weight(Progress(done + 1, 100)) for done in (20, 40, 50)]
+    assert found == pytest.approx(0.8 * np.exp([-5, -1.25, 0]))
+
+
 @pytest.mark.parametrize(
     ("noisy", "exponents"), [("cd", [0, 0, 0.5, 1]), ("", [0] * 4), ("abcd", [0] * 4)]
 )
@@ -97,3 +103,12 @@ def test_fedcorr_pulls_a_noisy_client_to_the_global_model():
     assert value(method, held, {}, moment) - value(method, held, {}, at(2)) == pytest.approx(
         5 * 0.4 * 5
     )
+
+
+def test_fedcorr_mixes_after_its_first_stage_only_if_asked():
+    def loss(name, options=""):
+        rigs.draws(8, 1)
+        return value(make(name, options), Held(*rigs.random_rows()))
+
+    assert loss("fedcorr") == pytest.approx(loss("ce"))
+    assert loss("fedcorr", "later-mixup=1") == loss("mixup") != loss("ce")

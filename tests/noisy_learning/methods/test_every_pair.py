@@ -5,13 +5,18 @@ import pytest
 import safetensors.torch
 
 import fedsift
+from fedsift_base.registry import look_up
 from noisy_learning.methods import METHODS
+from noisy_learning.methods.base import Method
 from server_app.storage.run_folder import RunFolder
 from tests.support import STRATEGIES, metrics
 
 REFUSED = {
     ("fednoro", strategy): "sets the weights of an average" for strategy in STRATEGIES[2:]
 } | {("fedcorr", strategy): "locally trained models" for strategy in STRATEGIES[3:]}
+# To a strategy each of these is `ce` with another formula, so one strategy is enough.
+LOSSES = ("rce", "nrce", "nce", "ngce", "nmae", "focal", "nfocal")
+PAIRS = [(m, s) for m in METHODS for s in STRATEGIES if m not in LOSSES and (m, s) not in REFUSED]
 QUICK = {"model": "mlp", "rounds": 4, "batch_size": 40, "optimizer": "adam", "lr": 0.004}
 # So that the mechanisms are at work before the stop and after it.
 OPTIONS = {
@@ -48,12 +53,28 @@ def train(scene, out, method, strategy="weighted-fedavg", **changes):
     return (out / "model.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize(
-    ("method", "strategy"), [(m, s) for m in METHODS for s in STRATEGIES if (m, s) not in REFUSED]
-)
+def hold_to_its_summary_spec(name, monkeypatch):
+    def checked(method, *arguments):
+        state, summary = summarise(method, *arguments)
+        assert summary.keys() <= method.summary_spec().keys()
+        return state, summary
+
+    kind = look_up("method", name, METHODS)
+    if (summarise := kind.summarise) is not Method.summarise:
+        monkeypatch.setattr(kind, "summarise", checked)
+
+
+@pytest.mark.parametrize("method", LOSSES)
+def test_a_loss_learns(scene, tmp_path, method):
+    train(scene, tmp_path / "run", method)
+    assert metrics(tmp_path / "run")[-1]["accuracy"] > 0.3
+
+
+@pytest.mark.parametrize(("method", "strategy"), PAIRS)
 def test_trains_and_resumes_to_the_same_weights(request, tmp_path, monkeypatch, method, strategy):
     scene = request.getfixturevalue("scene_with_a_clean_client" if method == "fednoro" else "scene")
     whole, broken = tmp_path / "whole", tmp_path / "broken"
+    hold_to_its_summary_spec(method, monkeypatch)
     weights = train(scene, whole, method, strategy)
     assert all(line["update_norm"] > 0 for line in metrics(whole))
     assert max(line["accuracy"] for line in metrics(whole)) > 0.3
@@ -85,7 +106,7 @@ def test_a_refused_pair_gives_its_reason(scene, tmp_path, method, strategy):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in LOSSES])
 def test_the_truth_and_the_recipe_play_no_part(scene, tmp_path, method):
     blind = shutil.copytree(scene, tmp_path / "blind")
     shutil.rmtree(blind / "truth")

@@ -5,6 +5,7 @@ from torch import nn
 
 from fedsift_base.errors import InputError
 from noisy_learning.data.samples import Batch
+from noisy_learning.methods import METHODS
 from noisy_learning.methods.helpers import views
 from tests.noisy_learning.methods import rigs
 from tests.noisy_learning.methods.rigs import Echo, Held, at, given, make, softmax, value
@@ -14,7 +15,32 @@ FORMULAS = {
     "sce": ("alpha=0.3,beta=2", lambda p: -0.3 * np.log(p) - 2 * np.log(1e-4) * (1 - p)),
     "gce": ("q=0.4", lambda p: (1 - p**0.4) / 0.4),
     "mae": ("scale=2", lambda p: 2 * (1 - p)),
+    "rce": ("scale=2", lambda p: -2 * np.log(1e-4) * (1 - p)),
+    "focal": ("gamma=3", lambda p: -((1 - p) ** 3) * np.log(p)),
 }
+# By hand, for p = (1/2, 1/4, 1/4) and the first label.
+WORKED = {
+    ("rce", ""): 4.605170,  # ln(10,000) / 2
+    ("nrce", ""): 0.575646,  # an eighth of that
+    ("nmae", ""): 0.125,
+    ("nce", ""): 0.2,  # ln 2 over ln 2 + 2 ln 4
+    ("nce", "scale=3"): 0.6,
+    ("ngce", ""): 0.236343,  # 0.384428 over 0.384428 + 2 x 0.621071
+    ("ngce", "q=1"): 0.25,
+    ("focal", ""): 0.490129,  # ln 2 over the root of 2
+    ("focal", "gamma=0"): 0.693147,
+    ("nfocal", ""): 0.169521,  # 0.707107 over 0.707107 + 4 x 0.866025
+    ("nfocal", "gamma=2"): 0.1,
+}
+
+
+@pytest.mark.parametrize(("name", "options"), WORKED)
+def test_worked_values_and_finite_gradients_at_certainty(name, options):
+    method, model = make(name, options), Echo()
+    found = value(method, Held(np.log([[2, 1, 1]]), [0]))
+    assert found == pytest.approx(WORKED[name, options], abs=2e-6)
+    method.loss(model, Held([[200, 0, 0]] * 2, [0, 1]).whole(), {}, at()).backward()
+    assert model.shift.grad.isfinite().all()
 
 
 @pytest.mark.parametrize(
@@ -78,7 +104,7 @@ def test_fedlsr_formula(variant, round, gamma):
     divergence = (a * np.log(2 * a / (a + b)) + b * np.log(2 * b / (a + b))).sum(1).mean() / 2
     p = softmax(np.concatenate([rows, second]))
     if variant == "code":
-        sharp, divergence, p = softmax(sharp), divergence / 3, softmax(softmax(rows))
+        sharp, divergence, p = softmax(sharp), divergence / 3, softmax(a)
     entropy = -(p * np.log(p)).sum(1).mean()
     expected = -np.log(given(sharp, labels)).mean() + gamma * divergence + 0.3 * entropy
     assert found == pytest.approx(expected, rel=1e-5)
@@ -119,25 +145,9 @@ ADVICE = {
     "noisy": np.array(True),
     "noise_rate": np.array(0.4),
 }
-NAMES = [
-    "ce",
-    "mixup",
-    "sce",
-    "gce",
-    "mae",
-    "m-dyr-h",
-    "m-dyr-s",
-    "dm-dyr-sh",
-    "coteaching",
-    "fedlsr",
-    "feddiv",
-    "fednoro",
-    "fedcorr",
-    "logit-adjust",
-]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "sift"])
 @pytest.mark.parametrize(("device", "size"), [("meta", 4), ("cpu", 1)])
 def test_loss_reads_no_value_and_takes_one_sample(name, device, size):
     """Meta tensors hold no values, so whatever would make a host wait raises."""

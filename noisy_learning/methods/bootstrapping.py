@@ -1,10 +1,11 @@
-"""What the three methods of "Unsupervised Label Noise Modeling and Loss Correction" share.
+"""The three methods of "Unsupervised Label Noise Modeling and Loss Correction".
 
 After a warm-up with mixup, each label gives way to the model's own prediction, as far as a
 mixture over the client's losses doubts it.
 """
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -14,12 +15,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 
 from fedsift_base.options import Options as BaseOptions
-from noisy_learning.arrays import Arrays
+from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.methods.base import Method, Moment, State
 from noisy_learning.methods.helpers import mixing, mixtures
 from noisy_learning.methods.helpers.reports import FALLBACK, NOISE_RATE, single_numbers
-from noisy_learning.methods.helpers.schedules import warm_up_rounds
+from noisy_learning.methods.helpers.schedules import ramp, rounds_in, warm_up_rounds
+from noisy_learning.methods.helpers.specs import shares
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,9 @@ class Bootstrapping(Method):
     ) -> tuple[State, Arrays]:
         return state, single_numbers(state)
 
+    def summary_spec(self) -> Mapping[str, ArraySpec]:
+        return shares(NOISE_RATE, FALLBACK)
+
     def targets(self, model: nn.Module, judged: Judged, temperature: float) -> Tensor:
         """Blend each label with the prediction. At `temperature` 0 that is one class."""
         logits, classes = judged.logits, self.setup.classes
@@ -92,6 +97,58 @@ class Bootstrapping(Method):
 
     def _is_warming_up(self, moment: Moment) -> bool:
         return moment.round <= warm_up_rounds(self.options.warm_up, moment)
+
+
+class HardBootstrapping(Bootstrapping):
+    """M-DYR-H: mixup, with doubted labels giving way to the predicted class."""
+
+    def corrected_loss(self, model: nn.Module, judged: Judged, moment: Moment) -> Tensor:
+        return self.evenly_mixed_loss(model, judged, 0.0, moment)
+
+
+class SoftBootstrapping(Bootstrapping):
+    """M-DYR-S: mixup, with doubted labels giving way to the predicted probabilities."""
+
+    class Options(Bootstrapping.Options):
+        temperature: float = Field(1.0, ge=1e-6, description="Below 1 sharpens the predictions.")
+
+    def corrected_loss(self, model: nn.Module, judged: Judged, moment: Moment) -> Tensor:
+        return self.evenly_mixed_loss(model, judged, self.options.temperature, moment)
+
+
+class DynamicBootstrapping(Bootstrapping):
+    """DM-DYR-SH: trusted samples dominate each blend, and corrections go from soft to hard."""
+
+    class Options(Bootstrapping.Options):
+        delay: float = Field(
+            5 / 300, ge=0, le=1, description="Share of the rounds from warm-up to correction."
+        )
+        cooled_at: float = Field(
+            200 / 300, ge=0, le=1, description="Share of the rounds until the final temperature."
+        )
+        temperature: float = Field(1.0, ge=1e-6, description="When corrections start.")
+        final_temperature: float = Field(0.001, ge=1e-6, description="Near 0 is a hard label.")
+
+    def temperature(self, moment: Moment) -> float | None:
+        """None before labels are corrected."""
+        options = self.options
+        start = warm_up_rounds(options.warm_up, moment) + rounds_in(options.delay, moment)
+        if moment.round <= start:
+            return None
+        cooled = ramp(moment, start, rounds_in(options.cooled_at, moment) - 1)
+        return float((1 - cooled) * options.temperature + cooled * options.final_temperature)
+
+    def corrected_loss(self, model: nn.Module, judged: Judged, moment: Moment) -> Tensor:
+        labels, trust = judged.batch.labels, 1 - judged.doubts
+        partners = mixing.draw_partners(labels)
+        own_shares = trust / (trust + trust[partners])
+        inputs = mixing.blend(judged.batch.inputs, partners, own_shares.view(-1, 1, 1, 1))
+        if temperature := self.temperature(moment):
+            targets = mixing.blend(self.targets(model, judged, temperature), partners, 0.5)
+            return self.balanced_loss(model(inputs), targets)
+        logits = model(inputs)
+        theirs, own = (nn.functional.cross_entropy(logits, y) for y in (labels[partners], labels))
+        return torch.lerp(theirs, own, mixing.draw_share(self.options.mixup, moment))
 
 
 def _one_hot(labels: Tensor, classes: int) -> Tensor:

@@ -17,4 +17,7 @@ STRATEGIES = {
 }
 
 # What these become under --epsilon. The others that can have it train by DP-SGD at each client.
-PRIVATE_STRATEGIES: dict[str, str] = {}
+PRIVATE_STRATEGIES = {
+    "chunked": "strategies.private.sgd:PrivateSGD",
+    "lbfgs": "strategies.private.ridge:PrivateRidge",
+}

@@ -18,7 +18,8 @@ from fedsift_base.errors import InputError
 # A calibration ends this share below its budget, so that another machine's rounding agrees.
 _MARGIN = 5e-4
 _MULTIPLIERS = (1e-6, 1e7)  # less counts as no noise, and more as the upper end
-_RENYI_ORDERS = (1.01, 1.1, 1.25, 1.5, 1.75, 2.5, *range(2, 12), *(2**n for n in range(4, 11)))
+_RENYI_ORDERS = (*range(2, 12), *(2**n for n in range(4, 11)))
+_LOW_ORDERS = (1.01, 1.1, 1.25, 1.5, 1.75, 2.5)  # needed for little noise, and slow for much
 _PRV_POINTS = 2**19  # of the numerical accountant's grid, which bounds its time and memory
 _PRV_ERROR = 2e-3  # as a share of epsilon, where the grid allows
 _PRV_LARGEST_EPSILON = 100
@@ -133,23 +134,29 @@ def _renyi(releases: Sequence[Release], delta: float) -> float:
 
     accountant = RDPAccountant()
     accountant.history = list(releases)
-    return float(accountant.get_epsilon(delta, alphas=list(_RENYI_ORDERS)))
+    low = _LOW_ORDERS if min(release.noise_multiplier for release in releases) < 1 else ()
+    return float(accountant.get_epsilon(delta, alphas=[*low, *_RENYI_ORDERS]))
 
 
 def _numerical(releases: Sequence[Release], delta: float, bound: float) -> float:
-    """Gopi et al., "Numerical Composition of Differential Privacy", given a looser `bound`."""
-    from opacus.accountants import PRVAccountant
+    """Gopi et al., "Numerical Composition of Differential Privacy", given a looser `bound`.
 
-    steps = sum(release.steps for release in releases)
-    width = 2 * (_renyi(releases, delta / 8000 / steps) + 3)  # about that of Opacus's grid
-    finest = width / _PRV_POINTS * math.sqrt(steps * math.log(12_000 / delta) / 2)
-    error = max(_PRV_ERROR * bound, finest)
+    These are the steps of Opacus's PRVAccountant, on a grid whose size is known beforehand.
+    """
+    from opacus.accountants.analysis import prv
+
+    steps, delta_error = [release.steps for release in releases], delta / 1000
+    reach = _renyi(releases, delta_error / 8 / sum(steps)) + 4  # no less than Opacus takes
+    error_per_mesh = math.sqrt(sum(steps) * math.log(12 / delta_error) / 2)
+    error = max(_PRV_ERROR * bound, 2 * reach / _PRV_POINTS * error_per_mesh)
     if error > min(bound / 2, 1):
         return math.inf
-    accountant = PRVAccountant()
-    accountant.history = list(releases)
+    losses = [prv.PoissonSubsampledGaussianPRV(rate, noise) for noise, rate, _ in releases]
     try:
-        found = float(accountant.get_epsilon(delta, eps_error=error))
+        grid = prv.Domain.create_aligned(-reach, reach, error / error_per_mesh)
+        cut = [prv.TruncatedPrivacyRandomVariable(each, grid.t_min, grid.t_max) for each in losses]
+        total = prv.compose_heterogeneous([prv.discretize(each, grid) for each in cut], steps)
+        _, _, upper = total.compute_epsilon(delta, delta_error, error)
     except (RuntimeError, ValueError):  # how it says that floating point is too coarse here
         return math.inf
-    return found if math.isfinite(found) else math.inf
+    return float(upper) if math.isfinite(upper) else math.inf

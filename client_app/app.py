@@ -44,7 +44,7 @@ def reporting_failure(
             code, reason = m.RAISED, f"{kind}: {cause} ({place})\n{traceback.format_exc()}"
         elif isinstance(error, RefusalError):
             log.warning("Refused a request: %s", error)
-            reason = f"refused: {error}"
+            code, reason = m.REFUSED, f"refused: {error}"
         else:
             log.exception("A request failed. The coordinator learns only its type and place.")
             place = f"{Path(frame.filename).name}:{frame.lineno}"

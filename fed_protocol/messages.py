@@ -57,6 +57,7 @@ STATE_ROUND = "state-round"  # the last round whose strategy state the server ha
 
 # Error codes, clear of Flower's. Their reasons finish a sentence that starts with a client's name.
 DECLINED, NODE_LOST, RAISED = 100, 101, 102
+REFUSED = 103  # by a rule of the client's, so asking again is of no use
 FLOWERS_ERRORS = {
     1: "could not load the ClientApp",
     **dict.fromkeys((3, 4, 5), "lost its connection"),

@@ -47,6 +47,7 @@ class Exchanges:
         self.clients = list(clients)
         self.absent = absent
         self.lost: list[str] = []  # the absent who were asked
+        self.refusing: set[str] = set()
         self.diverged = False
         self.memory = before.memory  # the method's, at the server
         self.saved = {name: dict(own) for name, own in (before.saved or {}).items()}
@@ -139,6 +140,8 @@ class Exchanges:
         if reply is None:
             raise UnsoundReplyError(f"sent no reply within {self._settings.timeout:g} s")
         if reply.has_error() and client.facts.deployed:  # one site must not end everyone's run
+            if reply.error.code == m.REFUSED:
+                self.refusing.add(client.name)
             raise UnsoundReplyError(m.absence_reason(reply))
         if reply.has_error():
             raise client_failure(client.name, reply)

@@ -28,7 +28,7 @@ MOST_NAMED = 5
 
 
 class GroupTooSmallError(RunError):
-    """The sum was not opened."""
+    """The sum was not opened. `absent` names the clients whose return could change that."""
 
     def __init__(self, message: str, absent: Collection[str] = ()) -> None:
         super().__init__(message)
@@ -116,7 +116,7 @@ class SecureSums(Exchanges):
         names = sorted(self.absent, key=lambda name: name not in self.lost)[:MOST_NAMED]
         reasons = "".join(f" {name} {self.absent[name]}." for name in names)
         message = f"{problem}, and --min-group is {self._settings.min_group}.{reasons}{hint}"
-        return GroupTooSmallError(message, self.absent)
+        return GroupTooSmallError(message, self.absent.keys() - self.refusing)
 
     def _masked_sum(
         self,

@@ -1,5 +1,7 @@
 """docs/privacy.md must name all that leaves a client."""
 
+from collections import defaultdict
+
 import pytest
 
 import fedsift
@@ -10,7 +12,8 @@ from strategies import STRATEGIES
 from strategies.engine.lookup import built_in_operations
 from tests.conftest import ROOT
 
-ROWS = [line.split("|")[1:] for line in (ROOT / "docs" / "privacy.md").read_text().splitlines()]
+PAGE = (ROOT / "docs" / "privacy.md").read_text()
+ROWS = [line.split("|")[1:] for line in PAGE.splitlines()]
 
 
 def sent_under(name):
@@ -25,10 +28,22 @@ def test_a_strategys_row_names_its_operations(strategy):
     assert sent_under(strategy).strip() == ", ".join(f"`{each.name}`" for each in operations)
 
 
-def test_the_table_of_operations_is_their_declarations():
+def declared_rows():
+    variants = defaultdict(list)
     for operation in built_in_operations():
+        variants[operation.name].append(operation)
+    for name, (operation, *others) in variants.items():
+        assert {each.discloses for each in others} <= {operation.discloses}
         covers = "All its samples" if operation.whole_shard else "A chunk"
-        assert [f" `{operation.name}` ", f" {operation.discloses} ", f" {covers} ", ""] in ROWS
+        masked = "Yes" if any(each.summed for each in variants[name]) else "No"
+        private = "Noised" if operation.noised else "DP-SGD" if operation.only_trains else "Refused"
+        yield f"| `{name}` | {operation.discloses} | {covers} | {masked} | {private} |"
+
+
+def test_the_table_of_operations_is_their_declarations():
+    table = PAGE.partition("| Operation |")[2].partition("\n\n")[0].splitlines()[2:]
+
+    assert sorted(table) == sorted(declared_rows())
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -91,7 +91,12 @@ def test_masked_tables_give_the_plain_model_and_scores_without_any_sites_statist
     for ours, theirs in zip(
         *(RunConfig.read(r).task.columns for r in (masked, plain)), strict=True
     ):
-        assert ours.model_dump() == pytest.approx(theirs.model_dump(), rel=1e-12)
+        assert (ours.kind, ours.count, ours.categories) == (
+            theirs.kind,
+            theirs.count,
+            theirs.categories,
+        )
+        assert (ours.mean, ours.std) == pytest.approx((theirs.mean, theirs.std), rel=1e-12)
     np.testing.assert_allclose(weights(masked), weights(plain), atol=1e-3)
     assert Summary.read(masked).confusion == Summary.read(plain).confusion
     lines = sent_by(site, "east", masked)
@@ -230,7 +235,9 @@ def test_a_budget_outlasts_runs_and_corrected_labels(site, told, tmp_path):
     spent = Summary.read(run).privacy
     assert 1.99 < spent.epsilon <= 2
     assert ledger_of(site, "east").epsilon(1e-5) == pytest.approx(spent.epsilon)
-    assert sent_by(site, "east", run)[-3]["epsilon"] == pytest.approx(spent.epsilon)
+    logged = [line["epsilon"] for line in sent_by(site, "east", run) if "epsilon" in line]
+    assert logged == sorted(set(logged))
+    assert logged[-1] == pytest.approx(spent.epsilon)
     facts = [json.loads(text) for text in told if '"task"' in text]
     tasks = [each.get("client", each)["task"] for each in facts]
     columns = [column for task in tasks for column in task["columns"]]

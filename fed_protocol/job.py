@@ -47,7 +47,8 @@ class Job(BaseModel, frozen=True):
         if kind.__abstractmethods__:
             raise InputError(f"The method '{name}' must define loss().")
         options = parse_options(kind.Options, self.settings.method_options, name)
-        return kind(options, Setup(self.model_task, self.settings.strategy, self.stepwise))
+        strategy, architecture = self.settings.strategy, lambda: self.blueprint().architecture()
+        return kind(options, Setup(self.model_task, strategy, self.stepwise, architecture))
 
     def simulation_grid(self) -> str:
         if self.settings.grid != "auto":

@@ -69,11 +69,13 @@ class Setup:
         task: The class names and the inputs' shape.
         strategy: Its name.
         stepwise: Whether clients return gradients of chunks, not models trained for epochs.
+        architecture: Call it for an untrained model, to learn its layers from.
     """
 
     task: Task
     strategy: str
     stepwise: bool
+    architecture: Callable[[], nn.Module] = nn.Identity
 
     @property
     def classes(self) -> int:
@@ -127,6 +129,14 @@ class Method(ABC):
     @abstractmethod
     def loss(self, model: nn.Module, batch: Batch, state: State, moment: Moment) -> Tensor:
         """Return the batch's mean loss. Leave `state` as it is, and read no value from a GPU."""
+
+    def adjust_gradient(self, model: nn.Module, state: State, moment: Moment) -> None:
+        """Change the parameters' `grad` in place, before each step of the local epochs."""
+        return
+
+    def adjust_update(self, model: nn.Module, state: State, moment: Moment) -> None:
+        """Change the parameters in place, after the local epochs and before they are sent."""
+        return
 
     def summarise(
         self, model: nn.Module, samples: Samples, state: State, moment: Moment

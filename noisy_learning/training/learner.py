@@ -74,10 +74,13 @@ class Learner:
                 batches = self._order(visit, epoch).to(network.device).split(batch_size)
                 for number, indices in enumerate(batches):
                     total.add_(self._backward(samples, indices, state, moment), alpha=len(indices))
+                    self.method.adjust_gradient(network.module, state, moment)
                     if hook:
                         hook(parameters, gradient)
                     done = moment.round - 1 + (epoch + number / len(batches)) / epochs
                     optimizer.step(parameters, gradient, optimizer_state, done / moment.rounds)
+        with torch.no_grad():
+            self.method.adjust_update(network.module, state, moment)
         weights = network.weights()
         state, summary = self._summarise(visit, state, epochs - 1)
         return Trained(weights, state, summary, float(total) / (epochs * len(samples)))

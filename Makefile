@@ -5,9 +5,21 @@ BIN := .venv/bin
 
 install: .venv/installed
 
+# TORCH=cpu, TORCH=conda-forge or TORCH=cu130 chooses PyTorch's build: docs/install.md.
 .venv/installed: pyproject.toml
+ifeq ($(TORCH),conda-forge)
+	test -x $(BIN)/pip || micromamba create --yes --prefix ./.venv --override-channels --channel conda-forge \
+		python=$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())') \
+		pip 'pytorch>=2.7=cpu*' 'torchvision>=0.22=cpu*'
+else
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+endif
+ifeq ($(filter-out default conda-forge,$(TORCH)),)
 	$(BIN)/pip install --editable '.[dev]'
+else
+	$(BIN)/pip install uv
+	$(BIN)/uv pip install --python $(BIN)/python --torch-backend $(TORCH) --editable '.[dev]'
+endif
 	touch $@
 
 demo: install
@@ -20,7 +32,7 @@ test: install
 test-hub: install
 	$(BIN)/pytest -m hub
 
-# BASE=image and TORCH=cpu|cu130|default choose what the images are built on: docs/deployment.md.
+# BASE and TORCH choose what the images are built on: docs/install.md.
 test-compose: install
 	$(BIN)/pytest -m compose tests/compose
 

@@ -1,8 +1,9 @@
 # The targets are `client` and `server`. `fedsift provision` puts the build context, with this
 # file in it, into each party's folder as image/.
 
-# Any Debian or Ubuntu image with Python 3.11 or later and its venv module.
-ARG BASE=python:3.11-slim-bookworm
+# Any Debian or Ubuntu image with this version of Python and its venv module: requirements.txt
+# names libraries that exist for that version.
+ARG BASE=@base@
 
 FROM ${BASE} AS libraries
 # cpu, a CUDA build such as cu130, or `default` for whichever build the package index has.
@@ -11,6 +12,8 @@ USER root
 COPY install-libraries.sh requirements.txt /opt/install/
 COPY wheels /opt/install/wheels
 RUN sh /opt/install/install-libraries.sh "$TORCH"
+RUN printf '#!/bin/sh\nexec python -m fedsift "$@"\n' >/usr/local/bin/fedsift \
+    && chmod 755 /usr/local/bin/fedsift
 ENV PATH=/opt/venv/bin:$PATH PYTHONPATH=/opt/fedsift PYTHONUNBUFFERED=1 HOME=/tmp \
     FEDSIFT_HEALTH_FILE=/tmp/healthy
 # `fedsift serve` touches the file for as long as its processes run and answer.

@@ -12,9 +12,18 @@ services:
     build:
       context: image
       target: client
-      args: [BASE, TORCH]
+      args: [BASE, TORCH, HTTPS_PROXY, https_proxy, http_proxy, NO_PROXY, no_proxy]
     # Set RUN_AS to a user id that can read the shard, if not everyone can.
     user: "${RUN_AS:-10001}"
+    # The host's HTTP proxy, if it has one.
+    environment: [HTTPS_PROXY, https_proxy, NO_PROXY, no_proxy]
+    # Healthy while it is connected. If it is not:
+    #   docker compose run --rm client doctor /party --shard /shard
+    healthcheck:
+      test: find /tmp/healthy -newermt '15 seconds ago' | grep -q .
+      interval: 5s
+      timeout: 5s
+      start_period: 2m
     restart: unless-stopped
     init: true
     read_only: true

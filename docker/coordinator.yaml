@@ -6,7 +6,13 @@ x-part: &part
   build:
     context: image
     target: server
-    args: [BASE, TORCH]
+    args: [BASE, TORCH, HTTPS_PROXY, https_proxy, http_proxy, NO_PROXY, no_proxy]
+  # Healthy while the part's processes run and answer.
+  healthcheck:
+    test: find /tmp/healthy -newermt '15 seconds ago' | grep -q .
+    interval: 5s
+    timeout: 5s
+    start_period: 2m
   restart: unless-stopped
   init: true
   read_only: true
@@ -32,6 +38,11 @@ services:
     environment:
       FEDSIFT_PART: executor
       XDG_CACHE_HOME: /party/state/cache
+      # The host's HTTP proxy, if it has one, for downloading a backbone.
+      HTTPS_PROXY:
+      https_proxy:
+      NO_PROXY:
+      no_proxy:
     volumes:
       - ./config:/party/config:ro
       - ./test:/party/test:ro

@@ -1,6 +1,7 @@
 """The folder from which a party builds its image, made from the installed fedsift."""
 
 import shutil
+import sysconfig
 from importlib import metadata
 from pathlib import Path
 
@@ -20,6 +21,11 @@ def docker_file(name: str) -> Path:
     return packaged if packaged.exists() else ROOT / "docker" / name
 
 
+def public_base() -> str:
+    """It has this Python, since the versions installed here may not exist for another."""
+    return f"python:{sysconfig.get_python_version()}-slim-bookworm"
+
+
 def requirements() -> str:
     """The versions installed here, so that all parties compute alike. No party needs Ray."""
     needed = pyproject()["project"]["dependencies"]
@@ -31,8 +37,9 @@ def write_image_context(folder: Path) -> None:
     (folder / WHEELS).mkdir(parents=True)
     (folder / WHEELS / "README").write_text("Wheels put here are used instead of any index.\n")
     (folder / REQUIREMENTS).write_text(requirements())
-    for name in ("Dockerfile", "install-libraries.sh"):
-        shutil.copyfile(docker_file(name), folder / name)
+    recipe = docker_file("Dockerfile").read_text().replace("@base@", public_base())
+    (folder / "Dockerfile").write_text(recipe)
+    shutil.copyfile(docker_file("install-libraries.sh"), folder / "install-libraries.sh")
     code, ignored = folder / "code", shutil.ignore_patterns("__pycache__")
     for package in ("fedsift", *APP_PACKAGES):
         shutil.copytree(ROOT / package, code / package, ignore=ignored)

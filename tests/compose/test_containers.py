@@ -1,24 +1,20 @@
 """`make test-compose`: the images and compose files, and faults on real containers."""
 
 import json
-import os
 import secrets
 import shutil
-import signal
-import subprocess
 import sys
 
 import pytest
 
 import fedsift
-from docker.demo import NAMES, Demo, compose_command
-from docker.images import build_images
+from docker.demo import NAMES, Demo
 from noisy_data.storage.shard import open_shard
-from tests.compose.engine import docker, inspect
+from tests.compose.engine import Project, crash, docker, inspect, wait_until_healthy
 from tests.conftest import ROOT
 from tests.deployment.operating import FOREVER, check_loss_and_return, watched_run
 from tests.loopback import wait_until_online
-from tests.support import STRATEGIES, metrics, model_bytes, wait_until
+from tests.support import STRATEGIES, metrics, model_bytes
 from tests.tiny_backbones import write_timm_model
 
 COUNTING = "plugins:Counting"
@@ -33,13 +29,11 @@ class Containers(Demo):
         return self.compose("ps", "-q", service).strip()
 
     def crash(self, service):
-        """Unlike `docker kill`, this leaves the restart policy in force."""
-        os.kill(inspect(self.id(service))["State"]["Pid"], signal.SIGKILL)
+        crash(self.id(service))
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    build_images()
+def demo(images, tmp_path_factory):
     containers = Containers(tmp_path_factory.mktemp("demo"), f"fedsift-{secrets.token_hex(4)}")
     containers.prepare(allow_imports=[COUNTING])
     for config in containers.deployment.glob("**/config"):
@@ -64,7 +58,7 @@ def busy(demo, tmp_path_factory):
 def test_containers_are_healthy_unprivileged_and_see_only_their_own_shard(demo):
     for service in ("superlink", "executor", "proxy", *NAMES):
         container = demo.id(service)
-        wait_until(lambda: inspect(container)["State"]["Health"]["Status"] == "healthy")  # noqa: B023
+        wait_until_healthy(container)
         assert docker("exec", container, "id", "-u") == "10001"
     for name in NAMES:
         facts = inspect(demo.id(name))
@@ -179,13 +173,9 @@ def test_an_institution_joins_from_its_own_folder_and_is_revoked(demo, busy, tmp
     ]:
         (folder / file).write_text((folder / file).read_text().replace(old, new))
     shutil.copy(PLUGINS / "plugins.py", folder / "config")
-    network = {"default": {"external": True, "name": f"{demo.project}_clients"}}
-    (folder / "compose.override.yaml").write_text(json.dumps({"networks": network}))
-
-    def compose(*arguments):
-        command = [*compose_command(), "-p", f"{demo.project}-late", *arguments]
-        environment = {**os.environ, "SHARD": str(demo.scene / "client-0")}
-        return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+    late = Project(folder, f"{demo.project}-late", SHARD=demo.scene / "client-0")
+    late.override(networks={"default": {"external": True, "name": f"{demo.project}_clients"}})
+    compose = late.compose
 
     assert "nvidia" in compose("-f", "compose.yaml", "-f", "compose.gpu.yaml", "config")
     try:

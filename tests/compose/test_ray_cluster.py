@@ -7,7 +7,6 @@ from importlib import metadata
 
 import pytest
 
-from docker.images import build_images, download_wheels
 from tests.compose.engine import docker, inspect
 from tests.pages import blocks
 from tests.support import wait_until
@@ -19,8 +18,7 @@ pytestmark = pytest.mark.compose
 WITH_RAY = """
 FROM fedsift-client
 USER root
-COPY wheels /wheels
-RUN uv pip install --python /opt/venv/bin/python --no-cache --no-index --find-links /wheels ray
+RUN uv pip install --python /opt/venv/bin/python --no-cache ray=={version}
 USER 10001
 HEALTHCHECK NONE
 ENTRYPOINT ["sleep", "infinity"]
@@ -37,11 +35,9 @@ GRID = """
 
 
 @pytest.fixture(scope="module")
-def image(tmp_path_factory):
-    build_images()
+def image(images, tmp_path_factory):
     context = tmp_path_factory.mktemp("ray")
-    download_wheels(context / "wheels", f"ray=={metadata.version('ray')}")
-    (context / "Dockerfile").write_text(WITH_RAY)
+    (context / "Dockerfile").write_text(WITH_RAY.format(version=metadata.version("ray")))
     docker("build", "--tag", "fedsift-ray", context)
     return "fedsift-ray"
 

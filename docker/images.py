@@ -12,19 +12,20 @@ from docker.base import made_base
 from docker.commands import exists, run, succeeds
 from fedsift.deployment.image_context import public_base, write_image_context
 
-# The first is the others' common part. As BASE, it lets a party's folder build in seconds.
-TARGETS = ("libraries", "client", "server")
+TARGETS = ("client", "server")
 
 
-def build_images() -> None:
-    torch = torch_build()
-    arguments = "--build-arg", f"BASE={_base(torch)}", "--build-arg", f"TORCH={torch}"
+def build_images() -> dict[str, str]:
+    """Return the build arguments. With the same, a party's folder builds from Docker's cache."""
+    chosen = {"BASE": _base(torch_build()), "TORCH": torch_build()}
+    arguments = [f"--build-arg={name}={value}" for name, value in chosen.items()]
     with tempfile.TemporaryDirectory(prefix="fedsift-image-") as scratch:
         context = Path(scratch, "image")
         write_image_context(context)
         for target in TARGETS:
             tag = f"fedsift-{target}"
             run("docker", "build", "--target", target, "--tag", tag, *arguments, context)
+    return chosen
 
 
 def torch_build() -> str:

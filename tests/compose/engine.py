@@ -7,11 +7,9 @@ import subprocess
 import time
 
 from docker.demo import compose_command
-from docker.images import torch_build
 from tests.support import wait_until
 
 START_SECONDS = 300
-ON_THE_LIBRARIES = {"BASE": "fedsift-libraries", "TORCH": torch_build()}  # builds in seconds
 
 
 def docker(*arguments):

@@ -12,7 +12,7 @@ import pytest
 import fedsift
 from docker.images import torch_build
 from fedsift.deployment.image_context import write_image_context
-from tests.compose.engine import ON_THE_LIBRARIES, Project, docker, inspect
+from tests.compose.engine import Project, docker, inspect
 from tests.conftest import ROOT
 from tests.releases.conftest import COMMITS
 
@@ -79,7 +79,7 @@ def test_the_releases_compose_file_builds_todays_image(party, service, images, t
     filled_in = re.sub(r"@\w+@", "8443", shown.stdout.replace("@interface@", "127.0.0.1"))
     (folder / "compose.yaml").write_text(filled_in)
     name = f"fedsift-{secrets.token_hex(4)}"
-    project = Project(folder, name, **ON_THE_LIBRARIES)
+    project = Project(folder, name, **images)
     project.override(services={service: {"image": name}})
 
     project.compose("build", service)

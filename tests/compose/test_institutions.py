@@ -5,6 +5,7 @@ They pin each other's keys, and answer only under secure aggregation.
 
 import base64
 import json
+import re
 import secrets
 import shutil
 import socket
@@ -20,7 +21,6 @@ import fedsift
 from fedsift.deployment.fingerprints import client_fingerprints
 from fedsift.deployment.folders import LOOPBACK, ClientFolder, CoordinatorFolder
 from tests.compose.engine import (
-    ON_THE_LIBRARIES,
     Project,
     crash,
     docker,
@@ -44,8 +44,8 @@ DEAD_PROXY = f"http://{LOOPBACK}:9"
 
 
 class Federation:
-    def __init__(self, root):
-        self.root, self.name = root, f"fedsift-{secrets.token_hex(4)}"
+    def __init__(self, root, build):
+        self.root, self.build, self.name = root, build, f"fedsift-{secrets.token_hex(4)}"
         self.mail = root / "mail"  # all that passes between the parties by hand
         self.mail.mkdir()
         self.fed = fedsift.provision_init(host=f"{HOST}:{free_ports()}", out=root / "fed")
@@ -65,7 +65,7 @@ class Federation:
         fedsift.provision_approve(shutil.copy(request, self.mail), dir=self.fed)
         variables = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), DEAD_PROXY)
         variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), HOST)
-        variables |= ON_THE_LIBRARIES | {"RUN_AS": 10001 + NAMES.index(name)}
+        variables |= self.build | {"RUN_AS": 10001 + NAMES.index(name)}
         site = Project(self.root / name, f"{self.name}-{name}", **variables)
         site.override(services={"client": {"image": site.name}}, networks={"default": self.outside})
         return site
@@ -97,7 +97,7 @@ class Federation:
 
 @pytest.fixture(scope="module")
 def federation(images, real_data, tmp_path_factory):
-    made = Federation(tmp_path_factory.mktemp("federation"))
+    made = Federation(tmp_path_factory.mktemp("federation"), images)
     with ExitStack() as stack:
         docker("network", "create", "--internal", made.outside["name"])
         stack.callback(docker, "network", "rm", made.outside["name"])
@@ -178,8 +178,7 @@ def test_the_run_waits_for_a_killed_institution_and_loses_nothing(federation, he
     rounds = len(run.rounds()) + 1
     fedsift.resume(run.out, rounds=rounds)
 
-    print(run.log.read_text()[-3000:])
-    assert "hungarian" in run.log.read_text()
+    assert re.search(r"Playing round \d+ again", run.log.read_text())
     assert [sorted(line["clients"]) for line in metrics(run.out)] == [list(NAMES)] * rounds
     federation.run(tmp_path / "unbroken", rounds=rounds, **settings)
     assert model_bytes(run.out) == model_bytes(tmp_path / "unbroken")

@@ -37,7 +37,7 @@ DEFAULTS = {key: str(value) for key, value in SETTINGS.items()} | RECIPE | NO_TI
 DEFAULTS["precision"] = "fp32"
 OWN_DATA = (IMAGES, TABLE)  # the seed may draw its test set, so only its outline identifies it
 STEP_STRATEGIES = ("chunked", "semi-centralized")
-WITHOUT_BATCH_NORM = ("cnn", "linear", "mlp", "vgg16")
+WITHOUT_BATCH_NORM = ("cnn", "linear", "mlp", "vgg11", "vgg13", "vgg16", "vgg19")
 
 SCENE, TRAINING = ("noise", "partition"), ("strategy", "method", "settings")
 FACETS = (*SCENE, *TRAINING)

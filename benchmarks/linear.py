@@ -4,8 +4,6 @@ Every run has no setting but `backbone="auto"`. True labels serve only to score.
 """
 
 import argparse
-import csv
-import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,18 +16,12 @@ from sklearn.metrics import average_precision_score, f1_score
 
 import fedsift
 from benchmarks import linear_baselines as baselines
+from benchmarks.real_data import SKEWED, SYNTHETIC, news, photos, read_rows
 from fedsift.inference.model import features_of_shard
 from noisy_data.storage.scene import open_scene
 from noisy_data.synthesis.truth import read_true_labels
 from strategies.engine import round as engine
 
-SYNTHETIC = {
-    "clean": {"noise": "clean"},
-    "40% symmetric": {"noise": "global-sym=0.4"},
-    "40% asymmetric": {"noise": "global-asym=0.4"},
-    "three bad clients": {"noise": "share-sym=0.3,0.7,0.9"},
-}
-SKEWED = {"clients": 10, "partition": "noniid-labeldir=0.1"}
 HEADER = (
     *("Data", "Labels", "Accuracy", "Ridge", "Logistic", "Corrected", "F1", "cleanlab's"),
     *("Average precision", "cleanlab's", "Clean flagged", "Exchanges", "MB a client"),
@@ -48,11 +40,6 @@ class Outcome:
     scores: np.ndarray
     exchanges: int
     megabytes: float
-
-
-def read_rows(path: Path) -> list[dict[str, str]]:
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
 
 
 def train_and_audit(scene_folder: Path, **settings: Any) -> Outcome:
@@ -120,20 +107,6 @@ def by_people(column: str) -> dict[str, Any]:
     return {"by people": real, "the same, split by label": real | {"split_on": "corrupted"}}
 
 
-def photos(folder: Path, work: Path, count: int, tested: int) -> dict[str, Any]:
-    """Lay out the first `count` training photos, and the first `tested` of each test class."""
-    rows = read_rows(folder / "train.csv")[:count]
-    tests = [f for each in (folder / "test").iterdir() for f in sorted(each.iterdir())[:tested]]
-    for file in [*(folder / row["file"] for row in rows), *tests]:
-        (work / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, work / file.relative_to(folder))
-    with (work / "train.csv").open("w", newline="") as sheet:
-        writer = csv.DictWriter(sheet, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(row | {"file": Path(row["file"]).name} for row in rows)
-    return {"labels": work / "train.csv", "label_column": "clean", "test": work / "test"}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", type=Path, help="CIFAR-10N: train/, test/ and train.csv")
@@ -158,12 +131,8 @@ def main() -> None:
             many = photos(folder, work, 10_000, given.tested) | own
             show_scenes("10,000 photos", work / "train", by_people("worst") | SYNTHETIC, **many)
         if folder := given.news:
-            texts = {"text_column": "text", "label_column": "true_label", **own}
-            source, test = folder / "train.csv", work / "test.csv"
-            with test.open("w", newline="", encoding="utf-8") as file:
-                rows = [(row["text"], row["label"]) for row in read_rows(folder / "test.csv")]
-                csv.writer(file).writerows([("text", "true_label"), *rows])
-            show_scenes("News", source, by_people("label") | SYNTHETIC, test=test, **texts)
+            texts = news(folder, work) | own
+            show_scenes("News", folder / "train.csv", by_people("label") | SYNTHETIC, **texts)
 
 
 if __name__ == "__main__":

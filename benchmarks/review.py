@@ -19,7 +19,7 @@ from unittest import mock
 import numpy as np
 
 import fedsift
-from benchmarks.linear import photos, read_rows
+from benchmarks.real_data import photos, read_rows
 from fedsift.reviewing.journal import open_journal
 from fedsift.reviewing.ranking import gather_evidence
 from fedsift.reviewing.server import listen, serving

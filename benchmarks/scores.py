@@ -14,7 +14,7 @@ import numpy as np
 from sklearn import metrics
 
 import fedsift
-from benchmarks.linear import SKEWED, SYNTHETIC, photos, read_rows
+from benchmarks.real_data import SKEWED, SYNTHETIC, photos, read_rows
 from client_app.app import app
 from fed_protocol.run_format import Calibration
 from fed_protocol.settings import Settings

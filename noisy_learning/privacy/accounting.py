@@ -3,6 +3,8 @@
 Opacus does the accounting. It is imported on first use, as that takes seconds.
 """
 
+import importlib
+import logging
 import math
 import warnings
 from collections import Counter
@@ -99,6 +101,7 @@ def _epsilon(releases: tuple[Release, ...], delta: float) -> float:
         return 0.0
     if min(release.noise_multiplier for release in releases) < _MULTIPLIERS[0]:
         return math.inf
+    _import_opacus()
     sampled = [release for release in releases if release.sample_rate < 1]
     whole = [release for release in releases if release.sample_rate == 1]
     merged = [*sampled, Release(1 / _mu(whole))] if whole else sampled
@@ -108,6 +111,15 @@ def _epsilon(releases: tuple[Release, ...], delta: float) -> float:
         if sampled and 0 < bound < _PRV_LARGEST_EPSILON:
             bound = min(bound, _numerical(merged, delta, bound))
     return max(bound, 0.0)
+
+
+def _import_opacus() -> None:
+    """It gives the root logger a handler if that has none, and every message would show twice."""
+    logging.root.addHandler(placeholder := logging.NullHandler())
+    try:
+        importlib.import_module("opacus")
+    finally:
+        logging.root.removeHandler(placeholder)
 
 
 def _mu(releases: Sequence[Release]) -> float:

@@ -1,4 +1,6 @@
+import logging
 import math
+import sys
 
 import pytest
 from opacus.accountants import PRVAccountant
@@ -50,3 +52,12 @@ def test_a_spent_budget_cannot_be_calibrated():
 def test_an_impossible_release_is_not_free(release):
     with pytest.raises(ValueError, match="not a possible release"):
         epsilon_of([release], DELTA)
+
+
+def test_accounting_leaves_the_root_logger_alone(monkeypatch):
+    for name in [name for name in sys.modules if name.split(".")[0] == "opacus"]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setattr(logging.root, "handlers", [])
+    epsilon_of([Release(1.2345)], DELTA)
+    assert "opacus" in sys.modules
+    assert not logging.root.handlers

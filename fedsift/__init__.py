@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from fedsift.deployment.provisioning import provision_revoke as provision_revoke
     from fedsift.deployment.renewal import provision_renew as provision_renew
     from fedsift.deployment.serving import serve as serve
+    from fedsift.diagnostics.verbs import doctor as doctor
+    from fedsift.diagnostics.verbs import status as status
     from fedsift.evaluation.verbs import evaluate as evaluate
     from fedsift.inference.verbs import audit as audit
     from fedsift.inference.verbs import load_model as load_model
@@ -67,6 +69,7 @@ _HOMES = {
     "fedsift.inference.verbs": ("audit", "load_model", "predict"),
     "fedsift.reviewing.verbs": ("review",),
     "fedsift.onnx_export.verbs": ("export",),
+    "fedsift.diagnostics.verbs": ("doctor", "status"),
     "fedsift_base.errors": ("InputError", "RunError"),
     "noisy_learning.methods.base": ("Method", "Moment", "Progress", "Setup", "State"),
     "fedsift_base.options": ("Options",),

@@ -1,5 +1,6 @@
 """A whole deployment as processes on 127.0.0.1, with TLS, node keys and the proxy."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -15,6 +16,7 @@ import psutil
 import tomli_w
 
 import fedsift
+from fedsift.deployment import connecting
 from fedsift.deployment.flower_private import Control
 from fedsift.deployment.folders import (
     CLIENTS,
@@ -24,7 +26,7 @@ from fedsift.deployment.folders import (
     CoordinatorFolder,
 )
 from fedsift.deployment.provisioning import PORTS
-from fedsift.deployment.services import bypass_proxies
+from fedsift.deployment.proxies import routed
 
 FIRST_PORT, LAST_PORT = 20_000, 32_000  # below those that the kernel hands out
 START_SECONDS = 300
@@ -42,14 +44,12 @@ def free_ports() -> int:
 
 def set_client_options(folder: Path, **options: object) -> None:
     client = ClientFolder(folder)
-    values = client.settings().model_copy(update=options).model_dump()
+    values = client.settings().model_copy(update=options).model_dump(exclude_none=True)
     client.settings_file.write_text(tomli_w.dumps(values))
 
 
 def operators_control(coordinator: CoordinatorFolder) -> "closing[Control]":
-    bypass_proxies()
-    address = f"{LOOPBACK}:{coordinator.manifest().control_port}"
-    return closing(Control(address, coordinator.authority, coordinator.operator))
+    return closing(connecting.operators_control(coordinator))
 
 
 def wait_until_online(coordinator: CoordinatorFolder, names: set[str]) -> None:
@@ -76,6 +76,7 @@ class Loopback:
         shutil.copytree(test, self.coordinator.test, dirs_exist_ok=True)
         for name in shards if client_options else ():
             set_client_options(self.folder(name), **client_options)
+        self.variables: dict[str, dict[str, str]] = {}  # by party, for its environment
         self._parties: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
@@ -105,8 +106,10 @@ class Loopback:
         scratch.mkdir(exist_ok=True)
         with self.log(party).open("ab") as log:
             command = [sys.executable, "-m", "fedsift", "serve", str(self.folder(party)), *shard]
+            own = {"TMPDIR": str(scratch), "no_proxy": "", **self.variables.get(party, {})}
+            environment = routed(os.environ, None) | own
             self._parties[party] = subprocess.Popen(
-                ["env", f"TMPDIR={scratch}", *command], stdout=log, stderr=log
+                command, env=environment, stdout=log, stderr=log
             )
 
     def processes(self, party: str, program: str = "") -> list[psutil.Process]:

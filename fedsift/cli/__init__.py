@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from fedsift.cli import building, deploying, reviewing, showing, training, using
+from fedsift.cli import building, deploying, diagnosing, reviewing, showing, training, using
 from fedsift.cli.flags import ExplainedCommand
 from fedsift.cli.terminal import complain
 from fedsift_base.errors import InputError, RunError
@@ -36,6 +36,8 @@ for command in (
     training.sweep,
     showing.report,
     deploying.serve,
+    diagnosing.doctor,
+    diagnosing.status,
 ):
     app.command(cls=ExplainedCommand)(command)
 app.add_typer(deploying.provision, name="provision")

@@ -4,26 +4,45 @@ import os
 import secrets
 import ssl
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import httpx
 import tomli_w
-from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
+from fed_protocol.identity import public_half
+from fed_protocol.transport.stream.notices import SERVED_VARIABLE, ErrorSent, RoundAsked
 from fedsift.deployment import flower_private
+from fedsift.deployment.connecting import Route
+from fedsift.deployment.expiry import ExpiryWatch
+from fedsift.deployment.faults import FaultError
 from fedsift.deployment.folders import LOOPBACK, ClientConfig, ClientFolder
-from fedsift.deployment.services import Service, supervise, workplace
+from fedsift.deployment.journal import Journal
+from fedsift.deployment.proxies import Proxy, proxy_for, routed
+from fedsift.deployment.services import Service, relay_output, supervise, workplace
+from fedsift.deployment.watching import Watcher
 from fedsift.simulation.superlink import free_port
-from fedsift_base.errors import InputError
 from fedsift_base.events import log, receive
 from fedsift_base.files import locked, write_whole
 from noisy_data.storage.shard import open_shard
 
+PRIVACY = "privacy"  # in `state`; it holds the ledger
+# gRPC would log each failed dial, twice a second.
+SERVED = {SERVED_VARIABLE: "1", "GRPC_VERBOSITY": os.environ.get("GRPC_VERBOSITY", "NONE")}
+
 
 class SuperNode(Service):
+    """It is started only once the way to the coordinator is clear."""
+
     def __init__(
-        self, folder: ClientFolder, address: str, flags: list[str], environment: dict[str, str]
+        self,
+        folder: ClientFolder,
+        address: str,
+        proxy: Proxy | None,
+        flags: list[str],
+        environment: dict[str, str],
+        journal: Journal,
     ) -> None:
         command = [
             *flower_private.SUPERNODE,
@@ -39,8 +58,23 @@ class SuperNode(Service):
         self.is_connected = False
         self._name = flower_private.SUPERNODE[-1]
         self._folder = folder
-        self._address = address
+        self._address, self._proxy = address, proxy
         self._id_file = folder.state / "node-id"
+        self._journal = journal
+        self._watcher = Watcher(folder, journal)
+        self._is_answered = True
+
+    @property
+    def is_in_contact(self) -> bool:
+        return self.is_running and self.is_connected and self._is_answered
+
+    @property
+    def may_start(self) -> bool:
+        return self._watcher.is_clear
+
+    def stop(self) -> None:
+        super().stop()
+        self._watcher.doubt()
 
     def before_start(self) -> None:
         self.sign_off()
@@ -49,15 +83,33 @@ class SuperNode(Service):
         self.is_connected = False
         with suppress(OSError, ValueError):  # it has never been connected
             node = int(self._id_file.read_text())
-            flower_private.sign_off(self._address, self._folder.authority, self._folder.key, node)
+            keys = self._folder.authority, self._folder.key
+            flower_private.sign_off(self._address, *keys, node, self._proxy)
 
     def on_line(self, line: str) -> None:
-        if isinstance(event := receive(line), flower_private.NodeConnected):
-            self.is_connected = True
-            with suppress(OSError):
-                write_whole(self._id_file, str(event.node).encode())
-        else:
-            super().on_line(line)
+        """Of the SuperNode's output, or the ClientApp's."""
+        match receive(line):
+            case flower_private.NodeConnected(node=node):
+                self.is_connected = self._is_answered = True
+                self._watcher.connected()
+                with suppress(OSError):
+                    write_whole(self._id_file, str(node).encode())
+            case flower_private.Contact(is_answered=is_answered):
+                self._is_answered = is_answered
+                if not is_answered:
+                    self._watcher.doubt()
+                elif self.is_connected:
+                    self._watcher.connected()
+            case flower_private.NodeRefused():
+                self._watcher.refused()
+            case flower_private.RunBegun():
+                self._journal.note(round=None)
+            case RoundAsked(round=number):
+                self._journal.note(round=number)
+            case ErrorSent(reason=reason):
+                log.warning("Told the coordinator that this client %s.", reason.rstrip("."))
+            case _:
+                super().on_line(line)
 
 
 class PinnedExecutor:
@@ -74,18 +126,22 @@ class PinnedExecutor:
         self._address = address
         self._token_file = scratch / "task.token"
         self._environment = environment
-        self._app: subprocess.Popen[bytes] | None = None
+        self._app: subprocess.Popen[str] | None = None
+
+    @property
+    def is_working(self) -> bool:
+        return self._app is not None and self._app.poll() is None
 
     @property
     def has_crashed(self) -> bool:
         return self._app is not None and (self._app.poll() or 0) < 0
 
-    def take_task(self) -> None:
-        if self._app and self._app.poll() is None:
+    def take_task(self, on_line: Callable[[str], None]) -> None:
+        if self.is_working:
             return
         with suppress(httpx.HTTPError):  # the SuperNode is starting again
             if task := self._tasks.next():
-                self._start_or_refuse(*task)
+                self._start_or_refuse(*task, on_line)
 
     def stop(self) -> None:
         if self._app:
@@ -93,9 +149,9 @@ class PinnedExecutor:
             self._app.wait()
         self._app = None
 
-    def _start_or_refuse(self, token: str, bundle: str) -> None:
+    def _start_or_refuse(self, token: str, bundle: str, on_line: Callable[[str], None]) -> None:
         if bundle not in self._bundles:
-            log.warning("Refused the bundle %s: client.toml does not list it.", bundle)
+            log.warning("%s", unpinned(bundle))
             self._tasks.refuse(token, f"has not pinned the bundle {bundle} in its client.toml")
             return
         self._token_file.write_text(token)
@@ -104,12 +160,31 @@ class PinnedExecutor:
             [*command, "--token-file", self._token_file, "--parent-pid", str(os.getpid())],
             env=self._environment,
             stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
         )
+        relay_output(self._app, on_line)
+
+
+def unpinned(bundle: str) -> FaultError:
+    if bundle == flower_private.build_bundle().hash_str:
+        fix = "It is that of the fedsift installed here. Once you have reviewed it, add it to "
+    else:
+        fix = "Install the coordinator's version of fedsift, review it, and add its hash to "
+    return FaultError(
+        "bundle-not-pinned",
+        f"client.toml does not list the coordinator's bundle, {bundle}, so its runs are refused.",
+        f"{fix}`bundles`. Then start the client again.",
+    )
 
 
 def serve_client(folder: ClientFolder, shard: Path) -> None:
     settings = folder.settings()
-    _check_keys(folder)
+    check_keys(folder)
+    route = Route.of(folder)
+    proxy = proxy_for(route.host, route.port)
     size = open_shard(shard).manifest.size
     log.info("Serving %s, with %d samples, to %s.", settings.name, size, settings.coordinator)
     installed = flower_private.build_bundle().hash_str
@@ -119,6 +194,9 @@ def serve_client(folder: ClientFolder, shard: Path) -> None:
         locked(folder.state / "lock", f"{folder.path} is being served."),
         workplace(folder.config) as (scratch, environment),
     ):
+        environment = routed(environment, proxy) | SERVED
+        journal = Journal(folder.state)
+        journal.note(shard=shard.resolve())
         port, node_config = free_port(), scratch / "node.toml"
         node_config.write_text(tomli_w.dumps(_node_config(folder, settings, shard)), "utf-8")
         executor = PinnedExecutor(settings.bundles, f"{LOOPBACK}:{port}", scratch, environment)
@@ -126,33 +204,36 @@ def serve_client(folder: ClientFolder, shard: Path) -> None:
             *("--host", LOOPBACK, "--port", str(port), "--node-config", str(node_config)),
             *("--superexec-auth-secret-file", str(executor.secret_file)),
         ]
-        node = SuperNode(folder, settings.coordinator, flags, environment)
+        node = SuperNode(folder, settings.coordinator, proxy, flags, environment, journal)
+
+        expiry = ExpiryWatch(folder)
 
         def work() -> bool:
+            expiry.tick()
             # Either would wait a minute for the other's dead process, so they restart together.
             if executor.has_crashed or not node.is_running:
                 executor.stop()
                 if node.is_running:
                     node.stop()
             elif node.is_connected:
-                executor.take_task()
-            return node.is_connected
+                executor.take_task(node.on_line)
+            journal.note(working=executor.is_working)
+            return node.is_in_contact
 
         try:
-            supervise([node], work)
+            supervise([node], work, journal)
         finally:
             executor.stop()
             node.sign_off()
 
 
-def _check_keys(folder: ClientFolder) -> None:
+def check_keys(folder: ClientFolder) -> None:
     try:
         ssl.create_default_context(cafile=folder.authority)
-        load_ssh_private_key(folder.key.read_bytes(), None)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"ca.crt or node.key in {folder.config} is missing or damaged. Unpack the folder again."
-        ) from error
+        public_half(folder.key.read_bytes())
+    except (OSError, ValueError, TypeError) as error:
+        cause = f"ca.crt or node.key in {folder.config} is missing or damaged."
+        raise FaultError("config", cause, "Restore it from a copy.") from error
 
 
 def _node_config(folder: ClientFolder, settings: ClientConfig, shard: Path) -> dict[str, object]:
@@ -162,7 +243,7 @@ def _node_config(folder: ClientFolder, settings: ClientConfig, shard: Path) -> d
         **settings.model_dump(include=plain, exclude_none=True),
         "peers": ",".join(f"{name}={key}" for name, key in settings.peers.items()),
         "signing-key": str(folder.key),
-        "privacy-dir": str(folder.state / "privacy"),
+        "privacy-dir": str(folder.state / PRIVACY),
         "shard": str(shard.resolve()),
         "state-dir": str(folder.state / "runs"),
         "allow-imports": ",".join(settings.allow_imports),

@@ -40,7 +40,7 @@ class Serving(Manifest):
     round: int | None = None
     working: bool = False
     coordinator_version: str | None = None
-    server_expiry: AwareDatetime | None = None
+    certificate: str = ""  # the coordinator's, as last seen
 
     @classmethod
     def last(cls, state: Path) -> "Serving":

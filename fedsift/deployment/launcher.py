@@ -8,13 +8,19 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 
 from fed_protocol.run_format import Summary, is_run
 from fed_protocol.settings import Settings
+from fedsift.deployment.connecting import Route, operators_control
+from fedsift.deployment.expiry import expiry_warnings
+from fedsift.deployment.faults import FaultError
 from fedsift.deployment.flower_private import COMPLETED, Control, build_bundle
-from fedsift.deployment.folders import LOOPBACK, CoordinatorFolder
+from fedsift.deployment.folders import OPERATOR_LOCK, CoordinatorFolder
+from fedsift.deployment.journal import Serving, now
 from fedsift.deployment.mirror import Mirror
-from fedsift.deployment.services import bypass_proxies
+from fedsift.deployment.run_record import RunRecord, RunState
+from fedsift.deployment.services import COLOUR
 from fedsift_base.errors import InputError, RunError
 from fedsift_base.events import log
 from fedsift_base.files import check_destination, locked
@@ -22,7 +28,10 @@ from server_app.clients.site import RUNNING_LOCK
 from server_app.relay import Relay
 
 LOOK_SECONDS = 0.5
-REACH_SECONDS = 30.0  # a coordinator that was just started needs some
+REACH_SECONDS = 30.0  # for a coordinator that shows signs of starting
+STARTING = ("hung-up", "superlink-down")  # a container's port is open before its nginx is
+IN_A_CONTAINER = "/party"
+GRACE_SECONDS = 3.0  # for one that shows none
 LEAVE_SECONDS = 10.0
 QUIET_SECONDS = 180.0  # without any sign of a ServerApp
 Texts = queue.SimpleQueue[str | None]  # None ends them
@@ -58,41 +67,74 @@ def _connected(coordinator: CoordinatorFolder, settings: Settings) -> Iterator[C
             f"shard, copy its files into {coordinator.test}."
         )
     busy = "A run is still going on this coordinator, and its clients serve one at a time."
-    bypass_proxies()
-    address = f"{LOOPBACK}:{coordinator.manifest().control_port}"
-    try:
-        control = Control(address, coordinator.authority, coordinator.operator)
-    except OSError as error:
-        raise InputError(f"Cannot use {coordinator.operator} or its ca.crt: {error}") from error
-    with closing(control), locked(coordinator.runs / "operator.lock", busy):
-        if _is_running(coordinator, LEAVE_SECONDS):
+    control = operators_control(coordinator)
+    for warning in expiry_warnings(coordinator):
+        log.warning("%s", warning)
+    with closing(control), locked(coordinator.runs / OPERATOR_LOCK, busy):
+        _wait_for(coordinator)
+        if is_running(coordinator, LEAVE_SECONDS):
             raise InputError(f"{busy} Wait for it, or restart the coordinator to end it.")
-        for stale in _unfinished_runs(control, coordinator, address):
-            control.stop(stale)
+        try:
+            for stale in control.unfinished():
+                control.stop(stale)
+        except httpx.HTTPError as error:
+            raise RunError(f"The coordinator's SuperLink went down: {error}") from error
         yield control
 
 
-def _unfinished_runs(control: Control, coordinator: CoordinatorFolder, address: str) -> list[int]:
-    deadline = time.monotonic() + REACH_SECONDS
+def _wait_for(coordinator: CoordinatorFolder) -> None:
+    start, has_said = time.monotonic(), False
     while True:
         try:
-            return control.unfinished()
-        except httpx.HTTPError as error:
-            if time.monotonic() > deadline:
-                raise InputError(
-                    f"The coordinator does not answer on {address} ({error}). Start it: `docker "
-                    f"compose up -d` in {coordinator.path}, or `fedsift serve {coordinator.path}`."
-                ) from error
+            return Route.of_operator(coordinator).try_all()
+        except FaultError as fault:
+            waited = time.monotonic() - start
+            is_starting = fault.code in STARTING or _is_being_served(coordinator)
+            if waited >= (REACH_SECONDS if is_starting else min(GRACE_SECONDS, REACH_SECONDS)):
+                raise
+            if waited >= GRACE_SECONDS and not has_said:
+                log.info("%s Waiting for it.", fault.cause)
+                has_said = True
         time.sleep(LOOK_SECONDS)
 
 
-def _is_running(coordinator: CoordinatorFolder, patience: float = 0) -> bool:
+def _is_being_served(coordinator: CoordinatorFolder) -> bool:
+    """`serve` loads for some seconds before it opens a port or writes a file."""
+    for process in psutil.process_iter(["cmdline", "cwd", "create_time"]):
+        words, cwd = process.info["cmdline"] or [], process.info["cwd"] or "/"
+        if words[-2:-1] != ["serve"] or not any(word.endswith("fedsift") for word in words):
+            continue
+        is_new = time.time() - (process.info["create_time"] or 0) < 2 * REACH_SECONDS
+        is_ours = Path(cwd, words[-1]).resolve() in (coordinator.path, coordinator.path.parent)
+        if is_ours or (is_new and words[-1] == IN_A_CONTAINER):
+            return True
+    return Serving.last(coordinator.state).is_alive
+
+
+def is_running(coordinator: CoordinatorFolder, patience: float = 0) -> bool:
     with suppress(InputError), locked(coordinator.runs / RUNNING_LOCK, "", patience):
         return False
     return True
 
 
 def _submit(control: Control, mirror: Mirror, run_config: Mapping[str, object]) -> Summary:
+    """Carry the run through, and leave a record of its end for `status`."""
+    state: RunState = "stopped"
+    failure = None
+    try:
+        summary = _carry_through(control, mirror, run_config)
+        state = "finished"
+        return summary
+    except (InputError, RunError) as error:
+        state, failure = "failed", str(error)
+        raise
+    finally:
+        record = RunRecord.of(mirror.out if mirror.has_copy else mirror.work, state, failure)
+        with suppress(OSError):
+            record.model_copy(update={"updated": now()}).write(mirror.coordinator.runs)
+
+
+def _carry_through(control: Control, mirror: Mirror, run_config: Mapping[str, object]) -> Summary:
     try:
         run = control.start(build_bundle(), run_config)
     except httpx.HTTPError as error:
@@ -135,11 +177,11 @@ def _follow(control: Control, run: int, mirror: Mirror, relay: Relay) -> None:
                 *lines, rest = (rest + text).split("\n")
                 mirror.refresh()
                 for line in lines:
-                    relay.take(line)
+                    relay.take(COLOUR.sub("", line))
             except queue.Empty:
                 text = ""
             # Flower takes a minute to miss a ServerApp. Its lock tells at once, where it is shared.
-            if _is_running(mirror.coordinator):
+            if is_running(mirror.coordinator):
                 was_locked, deadline = True, time.monotonic() + LEAVE_SECONDS
             elif text and not was_locked:
                 deadline = float("inf")

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from fed_protocol import run_format
 from fed_protocol.run_format import CHECKPOINT, FROZEN_WEIGHTS, METRICS, MODEL, RunConfig, Summary
-from fedsift.deployment.folders import CoordinatorFolder
-from fedsift.deployment.provisioning import READABLE_FILE, WRITABLE
+from fedsift.deployment.folders import READABLE_FILE, WRITABLE, CoordinatorFolder
 from fedsift_base.errors import InputError, RunError
 from fedsift_base.files import (
     describe_write_failure,

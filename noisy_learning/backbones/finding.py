@@ -1,7 +1,6 @@
 """From a user's name for a backbone to its spec, and from a spec to files on this machine."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -11,6 +10,7 @@ from noisy_learning.backbones import hub, images, text
 from noisy_learning.backbones.embedding import measure_width
 from noisy_learning.backbones.encoder import unusable
 from noisy_learning.backbones.files import checksum
+from noisy_learning.backbones.held import AUTO, folder_named, held_folders
 from noisy_learning.backbones.spec import (
     MAX_IMAGE_SIZE,
     MIN_IMAGE_SIZE,
@@ -19,12 +19,6 @@ from noisy_learning.backbones.spec import (
     Kind,
     Preprocessing,
 )
-
-# Both are under the Apache License 2.0.
-AUTO: dict[Kind, str] = {
-    "image": "timm/vit_small_patch14_dinov2.lvd142m@4610ca143709d58a633b6397a74412c2c3842454",
-    "text": "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
-}
 
 
 def resolve(
@@ -54,7 +48,7 @@ def resolve(
             f"A backbone's image size must be from {MIN_IMAGE_SIZE} to {MAX_IMAGE_SIZE}, "
             f"but got {image_size}."
         )
-    if name != "auto" and (folder := _folder(name)):
+    if name != "auto" and (folder := folder_named(name)):
         name, revision = str(folder), None
     else:
         name, _, asked = (AUTO[kind] if name == "auto" else name).partition("@")
@@ -72,11 +66,6 @@ def resolve(
         name=name, revision=revision, checksum=found, width=width, preprocessing=preprocessing
     )
     return Backbone(spec, folder)
-
-
-def _folder(name: str) -> Path | None:
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on an unknown user)
-    return path.resolve() if name and os.path.isdir(path) else None  # noqa: PTH112
 
 
 def _read_preprocessing(name: str, folder: Path, kind: Kind, *sizing: int | None) -> Preprocessing:
@@ -122,7 +111,7 @@ def locate_held(spec: BackboneSpec, held: Sequence[str]) -> Backbone:
     """
     findings = []
     for name in held:
-        folders = list(_held_folders(name, spec.kind))
+        folders = list(held_folders(name, spec.kind))
         if not folders:
             findings.append(f"'{name}' is neither a folder nor in the hub's cache here.")
         for folder in folders:
@@ -130,22 +119,15 @@ def locate_held(spec: BackboneSpec, held: Sequence[str]) -> Backbone:
                 return Backbone(spec, folder)
             findings.append(mismatch)
     if spec.revision and hub.is_hub_name(spec.name):
-        fix = f"If you accept it, run `{hub.download_command(spec.name, spec.revision)}`"
+        fix = f"If you accept it, run `{hub.download_command(spec.name, spec.revision)}` anywhere"
     else:
         fix = "If you accept it, get a copy of its folder from the coordinator"
     lacks = (
         f"This client does not hold the backbone {spec.name!r} (checksum {spec.checksum[:12]}), "
-        f"and downloads nothing. {fix}, and list that folder under `backbones` in client.toml."
+        f"and downloads nothing. {fix}. Put that folder into config/backbones/, and start the "
+        "client again."
     )
     raise InputError("\n  - ".join([lacks, *dict.fromkeys(findings)]))
-
-
-def _held_folders(name: str, kind: Kind) -> Iterator[Path]:
-    if name != "auto" and (folder := _folder(name)):
-        yield folder
-        return
-    name, _, commit = (AUTO[kind] if name == "auto" else name).partition("@")
-    yield from (path for path in hub.cached_snapshots(name) if path.name.startswith(commit))
 
 
 def _mismatch(spec: BackboneSpec, name: str, folder: Path) -> str | None:

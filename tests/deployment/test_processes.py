@@ -1,9 +1,12 @@
 """A real SuperLink, proxy and two SuperNodes on loopback, with TLS and node keys."""
 
 import json
+import shutil
 import socket
 import ssl
 import subprocess
+import time
+from contextlib import ExitStack
 
 import httpx
 import psutil
@@ -15,9 +18,11 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 import fedsift
-from fedsift.deployment import flower_private, launcher
+from fedsift.deployment import flower_private, launcher, services
 from fedsift.deployment.flower_private import Control, build_bundle
+from fedsift.deployment.folders import ClientFolder
 from fedsift.deployment.keys import node_key_pair
+from fedsift.deployment.services import HEALTH_FILE
 from fedsift.simulation.bundle import write_app
 from tests.deployment.operating import (
     COUNTING,
@@ -27,7 +32,9 @@ from tests.deployment.operating import (
     flags,
     watched_run,
 )
-from tests.loopback import Loopback, operators_control
+from tests.diagnostics import servers
+from tests.diagnostics.servers import PASSWORD, Tinyproxy, check_named, faults
+from tests.loopback import Loopback, operators_control, set_client_options
 from tests.support import metrics, model_bytes, wait_until
 
 MODEL, METHOD = "tests.plugins:dropout_and_norm", "tests.plugins:Remembering"
@@ -45,8 +52,30 @@ def site(nginx, scene, tmp_path_factory):
     shards = {"north": scene / "client-0", "south": scene / "client-1"}
     options = {"allow_gradients": True, "allow_imports": [MODEL, METHOD, COUNTING]}
     root = tmp_path_factory.mktemp("a deployment") / "parties"
-    with Loopback(root, shards, scene / "test", **options) as loopback:
-        yield loopback
+    loopback = Loopback(root, shards, scene / "test", **options)
+    loopback.proxy, port = None, loopback.coordinator.manifest().port
+    loopback.variables["north"] = {HEALTH_FILE: str(root / "north.healthy")}
+    with ExitStack() as stack:
+        if Tinyproxy.is_installed():  # then south goes through it, in every test
+            loopback.proxy = stack.enter_context(
+                Tinyproxy(tmp_path_factory.mktemp("proxy"), [port])
+            )
+            names = "HTTPS_PROXY", "HTTP_PROXY", "http_proxy", "ALL_PROXY"
+            loopback.variables["south"] = dict.fromkeys(names, loopback.proxy.url)
+            set_client_options(loopback.folder("south"), coordinator=f"localhost:{port}")
+        yield stack.enter_context(loopback)
+
+
+@pytest.fixture(autouse=True)
+def _no_proxy_of_this_machine(monkeypatch):
+    servers.forget_proxies(monkeypatch)
+
+
+@pytest.fixture
+def spare(site, tmp_path):
+    """A copy of north's folder, to break."""
+    shutil.copytree(site.folder("north") / "config", tmp_path / "spare" / "config")
+    return ClientFolder(tmp_path / "spare")
 
 
 @pytest.fixture
@@ -78,6 +107,8 @@ def test_a_deployed_run_gets_the_local_grids_weights(site, scene, train, tmp_pat
     run_id = json.loads((out / "config.json").read_text())["run_id"]
     assert model_bytes(site.folder("south") / "state" / "runs" / run_id) == model_bytes(local)
     assert [path for path in site.coordinator.runs.iterdir() if path.is_dir()] == []
+    for run in (fedsift.status(site.root).run, fedsift.status(site.folder("south")).run):
+        assert (run.id, run.state, run.round, run.rounds) == (run_id, "finished", 3, 3)
 
 
 def test_only_the_proxy_listens_for_clients_and_they_listen_for_nobody(site):
@@ -179,6 +210,122 @@ def test_an_altered_bundle_is_not_run(site, tmp_path, monkeypatch):
 
     assert not mark.exists()
     assert not (tmp_path / "run").exists()
+    assert "has not pinned" in fedsift.status(site.root).errors[-1].text
+    north = site.folder("north")
+    wait_until(
+        lambda: any("does not list" in each.text for each in fedsift.status(north).errors), 20
+    )
+
+
+class TestDuringARun:
+    @pytest.fixture(scope="class")
+    def run(self, site, tmp_path_factory):
+        out = tmp_path_factory.mktemp("going") / "run"
+        with watched_run(site.root, out, rounds=FOREVER, **PACED) as run:
+            run.next_round(lambda line: line["clients"] == ["north", "south"])
+            yield run
+        assert fedsift.status(site.root).run.state == "stopped"
+
+    def test_both_kinds_of_traffic_pass_the_sites_proxy_and_loopback_does_not(self, run, site):
+        if not site.proxy:
+            pytest.skip("no tinyproxy: apt-get install tinyproxy-bin")
+        port = site.coordinator.manifest().port
+        tunnel = f"CONNECT localhost:{port} HTTP/1.1"
+        everyone = site.processes("south")
+        (node,) = [each for each in everyone if each.cmdline()[3:4] == [flower_private.__name__]]
+        (app,) = site.processes("south", "flwr-clientapp")
+
+        for process in (node, app):  # Flower's HTTPS, and the gRPC stream
+            wait_until(lambda: site.proxy.requests_of(process) == {tunnel}, 20)  # noqa: B023
+
+        dialled = {c.raddr.port for each in everyone for c in each.net_connections() if c.raddr}
+        assert port not in dialled
+        assert {request for _, request in site.proxy.requests()} == {tunnel}
+        said = site.log("south").read_text()
+        assert f"through the proxy 127.0.0.1:{site.proxy.port}" in said
+        assert PASSWORD not in said + fedsift.status(site.folder("south")).model_dump_json()
+        assert not any(PASSWORD in word for each in everyone for word in each.cmdline())
+
+    def test_doctor_passes_every_party_and_disturbs_none(self, run, site, monkeypatch):
+        def sessions():
+            with operators_control(site.coordinator) as control:
+                return {(n.name, n.status, n.last_activated_at) for n in control.registered()}
+
+        before, done = sessions(), len(run.rounds())
+        found = {name: fedsift.doctor(site.folder(name)) for name in ("coordinator", "north")}
+        for name, value in site.variables.get("south", {}).items():
+            monkeypatch.setenv(name, value)
+        found["south"] = fedsift.doctor(site.folder("south"))
+        run.next_round()
+
+        for diagnosis in found.values():
+            assert not faults(diagnosis) | faults(diagnosis, "skipped")
+        assert not site.proxy or "opens a tunnel" in check_named(found["south"], "proxy").detail
+        assert sessions() == before
+        assert not any(line["absent"] for line in run.rounds()[done:])
+
+    def test_status_shows_who_is_connected_and_the_round(self, run, site):
+        done = run.next_round(lambda line: line["round"] >= 2)["round"]
+        run_id = json.loads((run.out / "config.json").read_text())["run_id"]
+        north = site.folder("north")
+        wait_until(lambda: (fedsift.status(north).run.round or 0) >= done, 20)
+
+        hub, client = fedsift.status(site.root), fedsift.status(north)
+
+        assert {each.name: each.connected for each in hub.clients} == {"north": True, "south": True}
+        assert {(each.version, each.policy["allow-gradients"]) for each in hub.clients} == {
+            (hub.version, True)
+        }
+        for side in (hub, client):
+            assert (side.healthy, side.run.id, side.run.state) == (True, run_id, "going")
+            assert done <= side.run.round < side.run.rounds == FOREVER
+        assert (client.coordinator_version, client.expiry["server"]) == (
+            hub.version,
+            hub.expiry["server"],
+        )
+
+
+def test_doctor_names_a_bundle_that_is_not_pinned(spare):
+    set_client_options(spare.path, bundles=["0" * 64])
+
+    found = fedsift.doctor(spare.path)
+
+    assert faults(found) == {"bundle": "bundle-not-pinned"}
+    assert build_bundle().hash_str in check_named(found, "bundle").detail
+
+
+def test_doctor_names_a_network_without_http2(site, spare):
+    with servers.serving(servers.without_http2(site.coordinator)) as port:
+        set_client_options(spare.path, coordinator=f"127.0.0.1:{port}")
+
+        assert faults(fedsift.doctor(spare.path)) == {"http2": "no-http2"}
+
+
+def test_a_client_waits_for_its_key_to_be_admitted_and_says_when_it_is_revoked(site, tmp_path):
+    def said(text):
+        return site.log("late").read_text().count(text)
+
+    folder, site.shards["late"] = site.folder("late"), site.shards["north"]
+    request = fedsift.provision_request(site.coordinator.invitation, name="late", out=folder)
+    found = fedsift.doctor(folder)
+    assert faults(found) == {"key": "key-unknown"}
+    cause = check_named(found, "key").detail
+    site.start("late")
+    try:
+        wait_until(lambda: cause in (fedsift.status(folder).problem or ""))
+        assert len(site.processes("late")) == 1
+        fedsift.provision_approve(request, dir=site.root)
+        wait_until(lambda: fedsift.status(folder).healthy)
+        assert said(cause) == 1
+
+        fedsift.provision_revoke("late", dir=site.root)
+
+        wait_until(lambda: said(cause) == 2)
+        wait_until(lambda: not fedsift.status(folder).healthy)
+        assert faults(fedsift.doctor(folder)) == {"key": "key-unknown"}
+        assert not said("\x1b") + said("Failed to activate")
+    finally:
+        site.kill("late")
 
 
 def test_a_killed_client_is_missed_within_10_s_and_rejoins_with_its_state(site, tmp_path):
@@ -196,7 +343,15 @@ def test_a_killed_client_is_missed_within_10_s_and_rejoins_with_its_state(site, 
 def test_a_killed_coordinator_loses_no_finished_round(site, scene, train, tmp_path):
     with watched_run(site.root, tmp_path / "run", rounds=FOREVER, **PACED) as run:
         run.next_round(lambda line: line["round"] >= 2)
+        north, start = site.folder("north"), site.log("north").stat().st_size
         site.kill("coordinator")
+        wait_until(lambda: "nothing listens" in (fedsift.status(north).problem or ""), 60)
+        touched = (site.root / "north.healthy").stat().st_mtime
+        time.sleep(3 * services.TICK_SECONDS)
+        assert (site.root / "north.healthy").stat().st_mtime == touched
+        said = site.log("north").read_bytes()[start:].decode()
+        assert said.count("Lost the connection. The coordinator does not answer on") == 1
+        assert "Connection attempt" not in said
         site.start("coordinator")
 
         assert run.process.wait(60) == 1
@@ -204,5 +359,6 @@ def test_a_killed_coordinator_loses_no_finished_round(site, scene, train, tmp_pa
     before = run.rounds()
     fedsift.resume(run.out, rounds=len(before) + 2)
 
+    assert (site.root / "north.healthy").stat().st_mtime > touched
     assert metrics(run.out)[: len(before) - 1] == before[:-1]
     assert model_bytes(run.out) == model_bytes(train(scene=scene, rounds=len(before) + 2, **PACED))

@@ -13,6 +13,7 @@ from flwr.app import Message, RecordDict
 from fed_protocol.transport.flower_private import set_message_id
 from fed_protocol.transport.stream import connection as framing
 from fed_protocol.transport.stream.connection import Connection
+from fed_protocol.transport.stream.notices import ErrorSent, notify, notify_of_round
 from fed_protocol.transport.stream.wire import Envelope, WireError, encode
 
 REDIAL_SECONDS = 0.5
@@ -35,7 +36,7 @@ class StreamClient:
     def serve(self, answer: Callable[[Message], Message]) -> str:
         """Answer requests on this thread. Return why the stream ended, or "" if the run did."""
         threading.Thread(target=self._keep_dialling, daemon=True).start()
-        last_id, last_reply = None, list[bytes]()
+        last_id, last_group, last_reply = None, None, list[bytes]()
         while not isinstance(item := self._inbox.get(), str):
             connection, (request_id, message_type, group_id, body) = item
             if connection.is_closed or not isinstance(body, RecordDict):
@@ -43,7 +44,12 @@ class StreamClient:
             if request_id != last_id:  # a repeated request is not worked out twice
                 request = Message(body, self._node, message_type, group_id=group_id)
                 set_message_id(request, request_id)
-                last_id, last_reply = request_id, encode(request_id, answer(request))
+                if group_id != last_group:
+                    notify_of_round(group_id)
+                reply = answer(request)
+                if reply.has_error():
+                    notify(ErrorSent(reason=reply.error.reason))
+                last_id, last_group, last_reply = request_id, group_id, encode(request_id, reply)
             connection.send(last_reply)
         return item
 

@@ -1,0 +1,1 @@
+"""`doctor` and `status`: what is wrong with a party, and what it is doing."""

@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 import shutil
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -21,7 +21,7 @@ from fed_protocol.secure_aggregation.groups import Group, is_safe
 from fed_protocol.secure_aggregation.keys import KEY_BYTES, Enrolment, PeerKey, public_hex
 from fed_protocol.secure_aggregation.masks import Member, Rows
 from fed_protocol.terms import Terms
-from fed_protocol.transforms.base import Payload
+from fed_protocol.transforms.base import Join, Payload
 from fedsift_base.files import write_whole
 from fedsift_base.manifest import Manifest
 from noisy_data.schema.task import Task
@@ -75,8 +75,8 @@ class Vault:
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def admitted(self, operation: str, terms: Terms, unchanging: str, size: int) -> "Masker":
-        """A repeat takes `unchanging` from the exchange that it repeats."""
+    def admitted(self, operation: str, terms: Terms, unchanging: str) -> Join:
+        """Return a `Sender.join`. A repeat takes `unchanging` from the exchange that it repeats."""
         private, last = self._private(), self._last()
         group = self._checked_group(terms, private)
         if terms.number <= last.number:
@@ -97,9 +97,9 @@ class Vault:
         now = Answered(
             number=terms.number, digest=digest, request=request, group=group, unchanging=unchanging
         )
-        return Masker(self, Member(private, terms.group, bytes.fromhex(digest)), now, size)
+        return partial(self._join, Member(private, terms.group, bytes.fromhex(digest)), now)
 
-    def keep(self, answered: Answered, payload: Payload) -> None:
+    def _join(self, member: Member, answered: Answered, payload: Payload) -> tuple[Member, bytes]:
         """A repeat sends the same result: training again would be slow, or would cost budget."""
         arrays = {
             json.dumps([field, name]): np.asarray(array, order="C")
@@ -107,8 +107,10 @@ class Vault:
             for name, array in each.items()
         }
         self._write(RESULT, safetensors.numpy.save(arrays))
-        rest = {"numbers": payload.numbers, "variance": payload.variance}
+        seed = secrets.token_bytes(KEY_BYTES)
+        rest = {"seed": seed.hex(), "numbers": payload.numbers, "variance": payload.variance}
         self._write(LAST, answered.model_copy(update=rest).model_dump_json().encode())
+        return member, seed
 
     def kept(self) -> Payload:
         fields: dict[str, dict[str, np.ndarray]] = {}
@@ -172,21 +174,6 @@ class Vault:
             groups.append(group)
             self._records.mkdir(parents=True, exist_ok=True)
             released.write(self._records)
-
-
-@dataclass(frozen=True)
-class Masker:
-    """The `Sender` of one masked reply."""
-
-    vault: Vault
-    member: Member
-    answered: Answered
-    size: int
-
-    def join(self, payload: Payload) -> tuple[Member, bytes]:
-        seed = secrets.token_bytes(KEY_BYTES)
-        self.vault.keep(self.answered.model_copy(update={"seed": seed.hex()}), payload)
-        return self.member, seed
 
 
 def _data_set(task: Task) -> str:

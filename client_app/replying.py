@@ -1,7 +1,7 @@
 """From a request for an operation to its reply: the policy, the work, and the transforms."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 
@@ -14,32 +14,46 @@ from fed_protocol.terms import Terms
 from fed_protocol.transforms import chain
 from fed_protocol.transforms.base import Exchange, Payload, Sender
 from fed_protocol.transforms.mask import MASKED, SEALED, SEEDS
+from fed_protocol.transforms.replicas import StaleReplicaError, restored
+
+FAULTS = {TooLargeError: m.TOO_LARGE, NonFiniteError: m.NON_FINITE, StaleReplicaError: m.STALE}
 
 
 def operate(node: Node, message: Message) -> RecordDict:
-    job, terms = node.session.job, Terms.of(message)
-    operation = node.policy.admitted(message, job.settings.strategy)
-    node.policy.check_terms(job.settings, operation, terms)
-    request = None if terms.repeats else decode(operation.Request, message, m.CONFIG)
-    sender = cast(Sender, None)  # only the mask needs one
-    if terms.group:
-        size = 1 if job.settings.epsilon else node.shard.manifest.size
-        unchanging = "" if terms.repeats else operation.unchanging(request)
-        sender = node.vault.admitted(operation.key, terms, unchanging, size)
-    client = Responder(node, message, terms.release(operation.name) if terms.plan else None)
-    spec = node.session.summary_spec if terms.with_summary else {}
+    settings, terms = node.session.job.settings, Terms.of(message)
+    operation = node.policy.admitted(message, settings.strategy)
+    node.policy.check_terms(settings, operation, terms)
     try:
-        payload = node.vault.kept() if terms.repeats else _run(node, client, operation, request)
-        if job.settings.epsilon and not terms.repeats:
-            node.budget.charge(operation.name, terms.release(operation.name), terms.plan)
-        for link in chain(Exchange(job.settings, operation, terms, spec)):
-            payload = link.at_client(payload, sender)
-        content = _content(payload, client.saved)
+        content = _reply(node, message, operation, terms)
     except UnsoundReplyError as fault:  # the server cannot screen a masked reply
-        kinds = {TooLargeError: m.TOO_LARGE, NonFiniteError: m.NON_FINITE}
-        content = RecordDict({m.FAULT: ConfigRecord({m.FAULT: kinds.get(type(fault), "")})})
+        content = RecordDict({m.FAULT: ConfigRecord({m.FAULT: FAULTS.get(type(fault), "")})})
     note_sent(node.log_folder, operation.name, content, **_details(node, message, operation, terms))
     return content
+
+
+def _reply(node: Node, message: Message, operation: Operation, terms: Terms) -> RecordDict:
+    job = node.session.job
+    client = Responder(node, message, terms.release(operation.name) if terms.plan else None)
+    has_memory = terms.compressed and not terms.repeats
+    memory = client.load_memory() if has_memory else {}
+    fields = {key: m.from_record(each) for key, each in message.content.array_records.items()}
+    if has_memory:
+        fields = restored(job, fields, memory, *m.read_values(message)[m.REPLICA])
+    request = None if terms.repeats else decode(operation.Request, message, m.CONFIG, fields)
+    join = None
+    if terms.group:
+        unchanging = "" if terms.repeats else operation.unchanging(request)
+        join = node.vault.admitted(operation.key, terms, unchanging)
+    payload = node.vault.kept() if terms.repeats else _run(node, client, operation, request)
+    if job.settings.epsilon and not terms.repeats:
+        node.budget.charge(operation.name, terms.release(operation.name), terms.plan)
+    spec = node.session.summary_spec if terms.with_summary else {}
+    sender = Sender(0 if job.settings.epsilon else node.shard.manifest.size, memory, join)
+    for link in chain(Exchange(job, operation, terms, spec, fields)):
+        payload = link.at_client(payload, sender)
+    if has_memory:
+        client.save_memory(memory)
+    return _content(payload, client.saved)
 
 
 def enrol(node: Node, message: Message) -> RecordDict:

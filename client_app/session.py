@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+import torch
 from flwr.app import Context, Message
 
 from client_app.budget import Budget
@@ -99,6 +100,9 @@ class Node:
             m.METHOD_STATE: StateStore(folder, session.device),
             m.STRATEGY_STATE: StateStore(folder and folder / m.STRATEGY_STATE, session.device),
         }
+        if job.matrices:  # on one machine, waiting for the disk would slow every step
+            own, durable = folder and folder / m.LINK_STATE, policy.deployed or not job.stepwise
+            self.stores[m.LINK_STATE] = StateStore(own, torch.device("cpu"), durable=durable)
 
     @property
     def learner(self) -> Learner:
@@ -228,6 +232,16 @@ class Responder(LocalClient):
     def save_state(self, state: State) -> None:
         self._strategy_states()
         self._save(m.STRATEGY_STATE, FINISHED, state)
+
+    def load_memory(self) -> Arrays:
+        """That of the transforms."""
+        state = self._node.stores[m.LINK_STATE].before(self._round + 1)
+        return {name: tensor.numpy() for name, tensor in state.items()}
+
+    def save_memory(self, memory: Arrays) -> None:
+        self._save(
+            m.LINK_STATE, FINISHED, {name: torch.from_numpy(a) for name, a in memory.items()}
+        )
 
     def _strategy_states(self) -> StateStore:
         """The store, without the rounds whose reply the server did not take."""

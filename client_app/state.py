@@ -34,8 +34,8 @@ PREPARED, FINISHED = 0, 1
 
 
 class StateStore:
-    def __init__(self, folder: Path | None, device: torch.device) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path | None, device: torch.device, *, durable: bool = True) -> None:
+        self._folder, self._durable = folder, durable
         self._device = device
         self._prepared: tuple[int, State] | None = None
 
@@ -61,7 +61,7 @@ class StateStore:
         content = safetensors.torch.save({name: plain_copy(each) for name, each in state.items()})
         with write_errors(path, RunError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            write_whole(path, content)
+            write_whole(path, content, durable=self._durable)
         # The server has committed the round before this one, so it never goes further back.
         for old in sorted(other for other in stored if other[0] < stamp[0])[:-1]:
             stored[old].unlink(missing_ok=True)

@@ -1,5 +1,9 @@
 """What a client must know about the run, and what both sides build from that."""
 
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from fed_protocol.messages import RunPrivacy
@@ -9,6 +13,7 @@ from fedsift_base.options import parse_options
 from fedsift_base.registry import look_up
 from noisy_data.schema.task import Task
 from noisy_learning.backbones.spec import BackboneSpec
+from noisy_learning.compression import Codec, Shapes, codec_for
 from noisy_learning.data.augment import Augmentation, augmentation_for
 from noisy_learning.methods import METHODS
 from noisy_learning.methods.base import Method, Setup
@@ -29,6 +34,7 @@ class Job(BaseModel, frozen=True):
     frozen: str = ""  # the checksum of the weights that never change, and so stay out of messages
     backbone: BackboneSpec | None = None
     splines: tuple[int, ...] = ()
+    matrices: Shapes = ()  # the trained tensors, if messages are compressed
 
     @property
     def model_task(self) -> Task:
@@ -71,6 +77,17 @@ class Job(BaseModel, frozen=True):
             splines=self.splines,
             holds_frozen=bool(self.frozen),
         )
+
+    def codec(self, *, is_first: bool = False) -> Codec:
+        """A whole model, unlike its change, is not of low rank."""
+        kind = self.settings.compress
+        kind = "int8" if is_first and kind.startswith("low-rank") else kind
+        return codec_for(kind, self.matrices, self.stepwise)
+
+    def is_compressible(self, array: NDArray[Any]) -> bool:
+        """Whether it is laid out like the model's parameters."""
+        count = sum(rows * columns for rows, columns in self.matrices)
+        return array.dtype == np.float32 and array.shape == (count,)
 
     def update(self) -> GlobalUpdate:
         s = self.settings

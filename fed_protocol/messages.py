@@ -38,11 +38,11 @@ NOTES = "notes"  # a method's advice going down, or its summary going up
 AUDIT = "audit"  # beside the final model: what a leave-one-out audit needs
 CALIBRATION = "calibration"  # beside it too, as JSON
 FACTS = "facts"
-FAULT = "fault"  # in the place of a reply that a client would have masked, had it been sound
-NON_FINITE, TOO_LARGE = "non-finite", "too-large"
+FAULT = "fault"  # in the place of a reply that a client withholds
+NON_FINITE, TOO_LARGE, STALE = "non-finite", "too-large", "stale"
 SAVED = "saved"  # the stores to which a client has just written
-METHOD_STATE, STRATEGY_STATE = "method", "strategy"
-STORES = frozenset((METHOD_STATE, STRATEGY_STATE))
+METHOD_STATE, STRATEGY_STATE, LINK_STATE = "method", "strategy", "compression"
+STORES = frozenset((METHOD_STATE, STRATEGY_STATE, LINK_STATE))
 
 # Keys in CONFIG
 JOB = "job"
@@ -53,6 +53,7 @@ TERMS = "terms"
 PRIVACY = "privacy"  # a `RunPrivacy`, before there is a job
 PROBE = "probe"  # the node is asked only what kind it is
 SIZE = "size"  # the client's, as the server knows it
+REPLICA = "replica"  # the versions of a client's replica, before this request and after it
 STATE_ROUND = "state-round"  # the last round whose strategy state the server has accepted
 
 # Error codes, clear of Flower's. Their reasons finish a sentence that starts with a client's name.

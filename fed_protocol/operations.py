@@ -104,6 +104,11 @@ class Operation(ABC):
         return ""
 
     @property
+    def is_compressed(self) -> bool:
+        """Scores and final models stay exact."""
+        return self.message_type in (m.TRAIN, m.GRADIENT)
+
+    @property
     def is_private(self) -> bool:
         return self.noised or self.only_trains
 
@@ -146,12 +151,16 @@ def encode(value: Any) -> tuple[dict[str, Arrays], dict[str, Any]]:
     return arrays, numbers
 
 
-def decode(kind: type, message: Message, numbers_under: str) -> Any:
+def decode(
+    kind: type, message: Message, numbers_under: str, arrays: Mapping[str, Arrays] | None = None
+) -> Any:
+    """`arrays` take the place of the message's own."""
     content, values = message.content, dict[str, Any]()
     numbers: Any = content.get(numbers_under, {})
     for name, each in fields_of(kind).items():
         if each is dict and wire_name(name) in content:
-            values[name] = m.read_arrays(message, wire_name(name))
+            key = wire_name(name)
+            values[name] = arrays[key] if arrays else m.read_arrays(message, key)
         elif each is not dict and wire_name(name) in numbers:
             values[name] = each(numbers[wire_name(name)])
     return kind(**values)

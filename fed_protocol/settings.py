@@ -1,6 +1,7 @@
 """Every run setting. Flags, `--config` files and `flwr run --run-config` use these names."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -56,6 +57,8 @@ class Settings(Options):
         "spread", description="Spread each client's chunks over the round, or go largest first."
     )
 
+    compress: str = Field("none", description="Send less: none, fp16, int8 or low-rank[=RANK].")
+
     optimizer: Literal["sgd", "adam", "adamw"] = Field("sgd", description="The optimiser.")
     lr: float = Field(0.01, gt=0, description="The learning rate at the start.")
     momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum, or Adam's first beta.")
@@ -95,6 +98,13 @@ class Settings(Options):
         if isinstance(value, Mapping) and str(info.field_name).endswith("options"):
             return join_options(value)
         return str(value) if isinstance(value, Path) else value
+
+    @field_validator("compress")
+    @classmethod
+    def _a_compression(cls, kind: str) -> str:
+        if not re.fullmatch(r"none|fp16|int8|low-rank(=[1-9][0-9]{0,3})?", kind):
+            raise ValueError("use none, fp16, int8, low-rank, or low-rank=RANK with a whole number")
+        return kind
 
     @classmethod
     def parse(cls, values: Mapping[str, object]) -> Self:

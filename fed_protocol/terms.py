@@ -1,4 +1,4 @@
-"""How a request wants its reply protected, and the rules that a client sets for that."""
+"""How a request wants its reply protected, and whether it is compressed."""
 
 from typing import Annotated, Self
 
@@ -24,6 +24,7 @@ class Terms(BaseModel, frozen=True):
         number: Rises with every exchange, so that no mask is used twice.
         repeats: The number of an abandoned exchange, whose result is sent again.
         with_summary: Whether the method's summary is part of the sum.
+        compressed: Whether arrays as large as the model go in fewer bytes.
     """
 
     plan: Plan = {}
@@ -33,6 +34,7 @@ class Terms(BaseModel, frozen=True):
     number: int = 0
     repeats: int = 0
     with_summary: bool = False
+    compressed: bool = False
 
     @classmethod
     def of(cls, message: Message) -> Self:

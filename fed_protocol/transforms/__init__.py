@@ -6,6 +6,7 @@ from fedsift_base.registry import look_up
 # In the order in which a client applies them. Clipping goes by sample, so it is the operation's.
 TRANSFORMS = {
     "noise": "fed_protocol.transforms.noise:Noise",
+    "compress": "fed_protocol.transforms.compress:Compress",
     "mask": "fed_protocol.transforms.mask:Mask",
 }
 

@@ -1,13 +1,13 @@
 """A link of the chain, what passes through it, and what it knows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
+from fed_protocol.job import Job
 from fed_protocol.operations import Operation
 from fed_protocol.secure_aggregation.masks import Member
-from fed_protocol.settings import Settings
 from fed_protocol.terms import Terms
 from noisy_learning.arrays import Arrays, ArraySpec
 
@@ -22,24 +22,34 @@ class Payload:
     variance: float = 0.0  # of the noise that it holds
 
 
+Join = Callable[[Payload], tuple[Member, bytes]]
+
+
 @dataclass(frozen=True)
 class Exchange:
     """What both halves of a link know about one request."""
 
-    settings: Settings
+    job: Job
     operation: Operation
     terms: Terms
-    summary_spec: Mapping[str, ArraySpec]
+    summary_spec: Mapping[str, ArraySpec] = field(default_factory=dict)
+    request: Mapping[str, Arrays] = field(default_factory=dict)  # its arrays, by wire name
 
 
-class Sender(Protocol):
-    """What only the client half has."""
+@dataclass(frozen=True)
+class Sender:
+    """What only the client half has.
 
-    @property
-    def size(self) -> int: ...
+    Attributes:
+        size: By which its summary's single numbers are weighted.
+        memory: What links keep at the client from one request to the next.
+        join: Keeps a payload for a repeat, and returns the client's place in the group and the
+            seed of its own mask.
+    """
 
-    def join(self, payload: Payload) -> tuple[Member, bytes]:
-        """Keep `payload` for a repeat. Return its place in the group, and its own mask's seed."""
+    size: int
+    memory: Arrays
+    join: Join | None = None
 
 
 class Transform(ABC):

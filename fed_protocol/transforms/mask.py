@@ -24,6 +24,7 @@ class Mask(Transform):
         return bool(self.exchange.terms.group)
 
     def at_client(self, payload: Payload, sender: Sender) -> Payload:
+        assert sender.join is not None
         member, seed = sender.join(payload)
         terms = self.exchange.terms
         factor = terms.factors[member.position]

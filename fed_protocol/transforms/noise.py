@@ -20,7 +20,7 @@ def summed_deviation(multiplier: float, clients: int, *, masked: bool) -> float:
 
 class Noise(Transform):
     def applies(self) -> bool:
-        return bool(self.exchange.settings.epsilon) and self.exchange.operation.noised
+        return bool(self.exchange.job.settings.epsilon) and self.exchange.operation.noised
 
     def at_client(self, payload: Payload, sender: Sender) -> Payload:
         """A repeat for a smaller group keeps its noise and adds more, so it costs no budget."""

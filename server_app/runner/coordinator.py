@@ -11,7 +11,7 @@ from fed_protocol.opening import opening_plan
 from fed_protocol.run_format import RoundMetrics, RunConfig, Summary
 from fedsift_base.errors import InputError, ResumableError, RunError
 from fedsift_base.events import ClientAbsent, Fallback, RoundFinished, emit, log
-from noisy_learning.arrays import Arrays, distance
+from noisy_learning.arrays import PARAMETERS, Arrays, distance
 from noisy_learning.methods.helpers.reports import FALLBACK
 from noisy_learning.privacy.accounting import Release
 from noisy_learning.training.devices import strict_float32, torch_threads
@@ -177,6 +177,9 @@ def next_round(plan: Plan, grid: Grid, available: Availability, before: Checkpoi
     strategy = plan.strategy
     coming = open_round(strategy, grid, available, before)
     steps, trips, size = strategy.traffic(coming, before.weights)
+    if plan.job.matrices:  # masked replies, of twice the size, stay as they are
+        share = plan.job.codec().size / before.weights[PARAMETERS].nbytes
+        size = round(size * ((2 + share) / 3 if plan.job.settings.secure_aggregation else share))
     hooks = ("prepare", "summarise") if strategy.stepwise else ()
     sent = [len(coming.clients) for hook in hooks if strategy.method.overrides(hook)]
     if plan.federation.test is None:

@@ -1,6 +1,7 @@
 """Everything that can be checked before a run starts, with all problems listed at once."""
 
 import logging
+import math
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from noisy_data.storage.shard_folder import ShardFolder, is_shard_folder, open_s
 from noisy_learning.backbones.finding import locate, resolve
 from noisy_learning.backbones.shards import embedded
 from noisy_learning.backbones.spec import Backbone
+from noisy_learning.compression import Shapes
 from noisy_learning.methods import METHODS
 from noisy_learning.methods.base import Method
 from noisy_learning.models import MODELS
@@ -141,12 +143,21 @@ def make_plan(
         blueprint = replace(blueprint, holds_frozen=False)
         network = blueprint.network(method, settings.seed, device, initial=True)
     frozen = frozen if run_id else network.frozen_checksum()
-    strategy.job = job = job.model_copy(update={"frozen": frozen})
+    strategy.job = job = job.model_copy(
+        update={"frozen": frozen, "matrices": _matrices(job, network)}
+    )
     shards = federation.scene.clients if federation.scene else [federation.test]
     if not run_id and settings.method not in METHODS and shards[0] and not backbone:
         try_summary(job, network, max(filter(None, shards), key=lambda each: each.manifest.size))
     strategy.tensor_sizes = network.sizes
     return Plan(job, federation, strategy, network, backbone)
+
+
+def _matrices(job: Job, network: Network) -> Shapes:
+    if job.settings.compress == "none":
+        return ()
+    shapes = [shape or [1] for _, shape in network.layout()[: len(network.sizes)]]
+    return tuple((rows, math.prod(rest)) for rows, *rest in shapes)
 
 
 def _backbone(
@@ -237,6 +248,11 @@ def _refusals(strategy: RoundStrategy, method: Method, clients: int) -> list[str
     if settings.min_clients > sampled:
         reasons.append(
             f"--min-clients is {settings.min_clients}, but a round has only {sampled} client(s)."
+        )
+    if settings.compress != "none" and not strategy.operations[0].is_compressed:
+        reasons.append(
+            f"--compress is for local epochs and gradients, and {settings.strategy} asks for "
+            f"{strategy.operations[0].name}. Leave it out."
         )
     reasons += privacy.masking_refusals(strategy, method, sampled)
     return [reason for reason in reasons if reason]

@@ -23,6 +23,7 @@ from strategies.engine.round import Checkpoint
 
 FORMAT = 1  # of the checkpoint, which is one safetensors file
 PARTS = ("weights", "carried", "memory")
+REPLICAS = "replicas"
 COPIES_ON_DISK = 3  # the checkpoint, the next one as it is written, and the final model
 LOCK_PATIENCE = 1.0  # seconds; another launch may be holding the lock just to look
 
@@ -112,7 +113,7 @@ class RunFolder:
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint, layout: object) -> None:
     arrays: Arrays = {}
-    for part in PARTS:
+    for part in (*PARTS, REPLICAS):
         arrays |= with_prefix(part, getattr(checkpoint, part))
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header = {
@@ -139,7 +140,8 @@ def read_checkpoint(path: Path, layout: object) -> Checkpoint:
         if header["layout"] != checksum_of(layout):
             raise InputError(f"The model's layers have changed since {path} was written.")
         weights, carried, memory = (under_prefix(part, arrays) for part in PARTS)
-        return Checkpoint(header["round"], weights, carried, memory, header.get("saved"))
+        saved, replicas = header.get("saved"), under_prefix(REPLICAS, arrays)
+        return Checkpoint(header["round"], weights, carried, memory, saved, replicas)
     except InputError:
         raise
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:

@@ -11,6 +11,7 @@ from fed_protocol import messages as m
 from fed_protocol.job import Job
 from fed_protocol.operations import NonFiniteError, Operation, UnsoundReplyError, encode
 from fed_protocol.terms import Terms
+from fed_protocol.transforms.replicas import Replicas
 from fed_protocol.transport.exchange import exchange
 from fedsift_base.errors import RunError
 from fedsift_base.events import ClientAbsent, emit, log
@@ -19,6 +20,13 @@ from noisy_learning.methods.base import Method, Progress
 
 Saved = dict[str, dict[str, int]]  # by client and store, the round in which it last saved state
 Result = TypeVar("Result")
+
+FAULTS: dict[str, tuple[type[UnsoundReplyError], str]] = {
+    m.NON_FINITE: (NonFiniteError, "had NaN or infinite values"),
+    m.TOO_LARGE: (NonFiniteError, "had values too large for a secure sum"),
+    m.STALE: (UnsoundReplyError, "had lost its copy of the model"),
+}
+WITHHELD = UnsoundReplyError, "had an unsound reply, which it withheld"
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class Checkpoint:
     carried: Arrays  # the strategy's
     memory: Arrays  # the method's
     saved: Saved | None = field(default_factory=dict)  # None if the file did not record it
+    replicas: Arrays = field(default_factory=dict)  # what clients hold, if requests are compressed
 
 
 class Exchanges:
@@ -52,8 +61,8 @@ class Exchanges:
         self.memory = before.memory  # the method's, at the server
         self.saved = {name: dict(own) for name, own in (before.saved or {}).items()}
         self.bytes = 0
-        self._settings = job.settings
-        self._job = job.model_dump_json()
+        self.replicas = Replicas(job, before.replicas, self.progress.round)
+        self._job, self._settings, self._job_text = job, job.settings, job.model_dump_json()
         self._by_node = {client.node_id: client for client in clients}
         advice = {c.node_id: method.advice(c.name, self.memory) for c in clients} if method else {}
         self._advice = {node: m.to_notes(arrays) for node, arrays in advice.items() if arrays}
@@ -71,7 +80,8 @@ class Exchanges:
         config: Mapping[str, int | float | str] | None = None,
     ) -> Message:
         """Build a Flower message, for `configure_train` to return."""
-        values = ConfigRecord({m.JOB: self._job, m.ROUND: self.progress.round, **(config or {})})
+        values = ConfigRecord({m.JOB: self._job_text, m.ROUND: self.progress.round})
+        values.update(config or {})
         values[m.STATE_ROUND] = self.saved.get(client.name, {}).get(m.STRATEGY_STATE, 0)
         if self._settings.epsilon:
             values[m.SIZE] = client.size
@@ -87,13 +97,18 @@ class Exchanges:
         self, operation: Operation, requests: Mapping[m.Client, Any], terms: Terms
     ) -> list[Message]:
         """A repeat needs no request."""
-        encoded: dict[int, ArrayRecord] = {}  # arrays that go to many clients are copied once
         common = {m.OPERATION_KEY: operation.key}
-        if terms.group or terms.plan:
+        if terms.group or terms.plan or terms.compressed:
             common[m.TERMS] = terms.model_dump_json(exclude_defaults=True)
+        split = {c.name: ({}, {}) if terms.repeats else encode(r) for c, r in requests.items()}
+        if terms.compressed and not terms.repeats:
+            changes = self.replicas.compressed({name: own[0] for name, own in split.items()})
+            for name, (arrays, *versions) in changes.items():
+                split[name] = arrays, split[name][1] | {m.REPLICA: versions}
+        encoded: dict[int, ArrayRecord] = {}  # arrays that go to many clients are copied once
         messages = []
-        for client, request in requests.items():
-            arrays, numbers = ({}, {}) if terms.repeats else encode(request)
+        for client in requests:
+            arrays, numbers = split[client.name]
             encoded |= {id(a): m.to_record(a) for a in arrays.values() if id(a) not in encoded}
             records = {name: encoded[id(each)] for name, each in arrays.items()}
             messages.append(self.request(client, operation.message_type, records, numbers | common))
@@ -123,6 +138,7 @@ class Exchanges:
                 if is_needed:
                     self.diverged |= isinstance(fault, NonFiniteError)
                     self.lost.append(client.name)
+                    self.replicas.forget(client.name)
                     self._leave_out(client, str(fault))
                 continue
             self.bytes += size
@@ -145,6 +161,9 @@ class Exchanges:
             raise UnsoundReplyError(m.absence_reason(reply))
         if reply.has_error():
             raise client_failure(client.name, reply)
+        if m.FAULT in reply.content:
+            kind, reason = FAULTS.get(str(m.read_values(reply, m.FAULT).get(m.FAULT)), WITHHELD)
+            raise kind(reason)
         return reply
 
 

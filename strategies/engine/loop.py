@@ -60,7 +60,8 @@ def play_round(
     summaries = {name: this_round.summaries[name] for name in names if name in this_round.summaries}
     memory = method.advise(summaries, sizes, dict(before.memory), this_round.progress)
     memory = dict(sorted(memory.items()))
-    return Checkpoint(number, weights, strategy.carried, memory, this_round.saved), this_round
+    kept = this_round.saved, this_round.replicas.stored()
+    return Checkpoint(number, weights, strategy.carried, memory, *kept), this_round
 
 
 def open_round(

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 
 from fed_protocol import messages as m
 from fed_protocol.job import Job
-from fed_protocol.operations import Operation, Prepare, Train, decode, fields_of, wire_name
+from fed_protocol.operations import Operation, Prepare, Train, decode, encode, fields_of, wire_name
 from fed_protocol.terms import Terms
 from fed_protocol.transforms import chain
 from fed_protocol.transforms.base import Exchange
@@ -166,7 +166,7 @@ class Round(SecureSums):
     def _replies(
         self, operation: Operation, requests: Mapping[m.Client, Any]
     ) -> Iterator[tuple[m.Client, Any]]:
-        terms = self._protection.terms(operation, requests)
+        terms = self._terms(operation, requests)
         messages = self._messages(operation, requests, terms)
         asked = [(a, operation, b, terms) for a, b in zip(messages, requests.values(), strict=True)]
         return ((client, typed) for client, _, typed in self._screened(self.grid, asked))
@@ -185,7 +185,8 @@ class Round(SecureSums):
             declared = sum(map(m.encoded_bytes, expected.values()))
             limit = max(declared, m.payload_bytes(message)) + self._summary_limit
             m.read_values(message)[REPLY_LIMIT] = limit
-            links = chain(Exchange(self._settings, operation, terms, {}))
+            fields = encode(request)[0] if terms.compressed else {}
+            links = chain(Exchange(self._job, operation, terms, request=fields))
             checks.append((operation, expected, limit, links))
 
         def read(position: int, reply: Message) -> tuple[Operation, Any, Arrays]:

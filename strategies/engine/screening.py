@@ -41,14 +41,14 @@ def screened(
             f"sent an oversized reply, over {limit / 2**20:.1f} MiB (a large summary must be "
             "declared in the method's summary_spec)"
         )
-    typed = None
+    typed, on_the_wire = None, {wire_name(field): like for field, like in expected.items()}
     with suppress(Exception):  # whatever a forged header makes numpy raise
         for link in reversed(links):
             sent = {key: m.from_record(each) for key, each in content.array_records.items()}
-            for key, arrays in link.at_server(Payload(sent), expected).arrays.items():
+            for key, arrays in link.at_server(Payload(sent), on_the_wire).arrays.items():
                 content[key] = m.to_record(arrays)
         typed = decode(operation.Reply, reply, m.METRICS)
-    if typed is None or content.array_records.keys() != set(map(wire_name, expected)):
+    if typed is None or content.array_records.keys() != on_the_wire.keys():
         raise UnsoundReplyError("sent an unreadable or incomplete reply")
     for field, like in expected.items():
         arrays, record = getattr(typed, field), content.array_records[wire_name(field)]

@@ -10,7 +10,7 @@ from flwr.app import Message
 from pydantic import ValidationError
 
 from fed_protocol import messages as m
-from fed_protocol.operations import NonFiniteError, Operation, UnsoundReplyError, wire_name
+from fed_protocol.operations import Operation, UnsoundReplyError, wire_name
 from fed_protocol.secure_aggregation.groups import largest_safe
 from fed_protocol.secure_aggregation.keys import KEY_BYTES, Enrolment
 from fed_protocol.terms import Terms
@@ -53,7 +53,7 @@ class SecureSums(Exchanges):
         scale = 2.0 ** math.ceil(math.log2(max(weights.values()) or 1))
         self._enrol(requests)
         group = self._group(requests, unchanging)
-        terms = protection.terms(operation, group)
+        terms = self._terms(operation, group)
         stores: dict[m.Client, frozenset[str]] = {}
         while True:
             changes = {
@@ -64,7 +64,7 @@ class SecureSums(Exchanges):
                 "with_summary": bool(summary_spec),
             }
             terms = terms.model_copy(update=changes)
-            exchange = Exchange(self._settings, operation, terms, summary_spec)
+            exchange = Exchange(self._job, operation, terms, summary_spec)
             asked = {client: requests[client] for client in group}
             words, sealed = self._masked_sum(exchange, asked, expected, stores)
             if len(sealed) == len(group):
@@ -83,6 +83,11 @@ class SecureSums(Exchanges):
             names = ", ".join(client.name for client in group[:MOST_NAMED])
             raise RunError(f"The masks did not cancel, so a reply is damaged: {names}.") from None
         return _scaled(payload, scale), group
+
+    def _terms(self, operation: Operation, clients: Collection[m.Client]) -> Terms:
+        terms = self._protection.terms(operation, clients)
+        is_compressed = self._job.matrices and operation.is_compressed
+        return terms.model_copy(update={"compressed": True}) if is_compressed else terms
 
     def _enrol(self, clients: Collection[m.Client]) -> None:
         protection = self._protection
@@ -131,7 +136,9 @@ class SecureSums(Exchanges):
         for message in messages:
             m.read_values(message)[REPLY_LIMIT] = m.encoded_bytes(like)
         words, sealed = np.zeros_like(like[WORDS]), {}
-        for client, reply, own in self._sound(self.grid, messages, lambda _, r: _masked(r, like)):
+        for client, reply, own in self._sound(
+            self.grid, messages, lambda _, r: laid_out(r, MASKED, like)
+        ):
             words += own[WORDS]
             sealed[client] = own[SEALED].copy()
             stores.setdefault(client, stores_in(reply))
@@ -155,7 +162,7 @@ class SecureSums(Exchanges):
                 rows = m.to_record({SEALED: np.array([own[place] for own in sealed.values()])})
                 messages.append(self.request(group[place], m.UNMASK, {MASKED: rows}, config))
             opened = self._sound(
-                self.grid, messages, lambda _, r: _masked(r, like), is_needed=False
+                self.grid, messages, lambda _, r: laid_out(r, MASKED, like), is_needed=False
             )
             if replies := list(opened):
                 return replies[0][2][SEEDS]
@@ -167,17 +174,6 @@ def _enrolment(_: int, reply: Message) -> Enrolment:
         return Enrolment.model_validate_json(m.read_facts(reply))
     except (KeyError, ValidationError) as error:
         raise UnsoundReplyError("sent an unreadable key") from error
-
-
-def _masked(reply: Message, like: Arrays) -> Arrays:
-    if m.FAULT not in reply.content:
-        return laid_out(reply, MASKED, like)
-    fault = m.read_values(reply, m.FAULT).get(m.FAULT)
-    if fault == m.NON_FINITE:
-        raise NonFiniteError("had NaN or infinite values")
-    if fault == m.TOO_LARGE:
-        raise NonFiniteError("had values too large for a secure sum")
-    raise UnsoundReplyError("had an unsound reply, which it withheld")
 
 
 def _scaled(payload: Payload, scale: float) -> Payload:

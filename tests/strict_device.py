@@ -10,6 +10,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import _device_constructors
 
@@ -53,7 +54,7 @@ class StrictDevice(TorchFunctionMode):
             on_device = _is_marked(args[0]) if name in {*MAY_MIX, "__getitem__"} else True
         if on_device and kwargs.get("generator") is not None:
             self._refuse(f"{name} got the host's generator")
-        self.backward_passes += on_device and name == "backward"
+        self.backward_passes += on_device and name in ("backward", "grad")
         with _autocast() if on_device else nullcontext():
             result = function(*args, **kwargs)
         if name in ("as_tensor", "asarray") and on_device != _is_marked(result):
@@ -132,12 +133,18 @@ def _tensors(value):
             yield from _tensors(each)
 
 
+def _storage(tensor):
+    while _functorch.is_functorch_wrapped_tensor(tensor):  # under vmap or grad
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage()
+
+
 def _is_marked(value):
-    return isinstance(value, Tensor) and hasattr(value.untyped_storage(), "on_test_device")
+    return isinstance(value, Tensor) and hasattr(_storage(value), "on_test_device")
 
 
 def _mark(tensor):
-    tensor.untyped_storage().on_test_device = True
+    _storage(tensor).on_test_device = True
     return tensor
 
 

@@ -35,6 +35,7 @@ REFUSED = {
     "a device layer": lambda d, h: nn.Linear(3, 1).to(d.device)(h),
     "host labels": lambda d, h: nn.functional.cross_entropy(d[None], INDICES[:1]),
     "a gradient": lambda d, h: torch.autograd.grad(d.requires_grad_().sum(), d)[0] + h,
+    "under vmap": lambda d, h: torch.vmap(torch.func.grad(lambda x: (x * h).sum()))(d[None]),
     "a host generator": lambda d, h: torch.rand(1, device=d.device, generator=torch.Generator()),
     "integer products": lambda d, h: d.long()[None] @ d.long()[:, None],
 }
@@ -48,6 +49,7 @@ ON_DEVICE = {
     "a cast": lambda d, h: d.to(torch.float64),
     "a like": lambda d, h: torch.zeros_like(d),
     "an array": lambda d, h: torch.as_tensor(h.numpy(), device=d.device),
+    "vmap": lambda d, h: torch.vmap(torch.func.grad(lambda x: x.square().sum()))(d[None]),
     "a copied layer": lambda d, h: copy.deepcopy(nn.Linear(3, 1).to(d.device))(d),
 }
 ON_HOST = {

@@ -107,6 +107,22 @@ def test_every_augmentation(name, device):
         assert view(pixels).device == device.device
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"secure_aggregation": True, "method": "sift"},
+        {"secure_aggregation": True, "strategy": "lbfgs", "model": "linear"},
+        {"epsilon": 3, "strategy": "lbfgs", "model": "linear"},
+        {"epsilon": 3, "strategy": "chunked", "norm": "group", "secure_aggregation": True},
+        {"epsilon": 3, "strategy": "fedprox", "norm": "group", "augment": "crop-flip"},
+    ],
+    ids=lambda settings: "-".join(map(str, settings.values())),
+)
+def test_private_runs(settings, run, device):
+    run(**settings)
+    assert device.backward_passes or settings["strategy"] == "lbfgs"
+
+
 def test_a_method_that_mixes_devices_is_caught(scene, tmp_path):
     with pytest.raises(RunError, match="mul mixes host and device"), strict_device():
         train(scene, tmp_path / "run", device=DEVICE, method=f"{__name__}:Careless")

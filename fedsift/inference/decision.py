@@ -3,7 +3,8 @@
 import numpy as np
 from pydantic import BaseModel
 
-from fedsift.inference.model import TrainedModel, calibration_of
+from fed_protocol.run_format import RunConfig
+from fedsift.inference.model import TrainedModel, calibration_of, folder_of
 from fedsift_base.errors import InputError
 from noisy_data.schema.names import listed, name_key
 from noisy_data.schema.task import Ints
@@ -37,6 +38,11 @@ def threshold_for(
         raise InputError(f"--sensitivity must lie between 0 and 1, like 0.95, not {sensitivity}.")
     if positive is None or (name := names.get(name_key(str(positive)))) is None:
         raise InputError(f"Pass --positive the class to find: one of {listed(model.classes)}.")
+    if RunConfig.read(folder_of(model)).settings.get("epsilon"):
+        raise InputError(
+            "A run with --epsilon has no thresholds, as its budget went on training. Leave out "
+            "--sensitivity, and choose a threshold for the probabilities on samples of your own."
+        )
     if calibration.fitted_on is None:
         raise InputError(
             "This run has no thresholds: they need samples that its model has not seen. Import "

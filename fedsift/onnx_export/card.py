@@ -77,6 +77,7 @@ def model_card(run: Path, job: Job, front_end: FrontEnd, file: Path) -> str:
         class_measures=CLASS_MEASURES,
         calibration=Calibration.of_run(run),
         sizes=_sizes(config, job),
+        privacy=job.settings.epsilon and (getattr(scores, "privacy", None) or job.settings),
         settings=_settings(job),
     )
 
@@ -101,7 +102,8 @@ def _scores(run: Path, job: Job) -> Summary | ClientScores | None:
     """Where each client trained alone, the summary is of all their models."""
     if (run / Summary.FILE).exists() and job.settings.strategy != "local":
         return Summary.read(run)
-    return ClientScores.read(run) if (run / ClientScores.FILE).exists() else None
+    is_shareable = (run / ClientScores.FILE).exists() and not job.settings.epsilon
+    return ClientScores.read(run) if is_shareable else None
 
 
 def _backbone_name(name: str, revision: str | None) -> str:
@@ -110,7 +112,7 @@ def _backbone_name(name: str, revision: str | None) -> str:
 
 def _sizes(config: RunConfig, job: Job) -> list[int]:
     """The training samples of each client that had a part in this model."""
-    sizes = config.sizes or _sizes_in_scene(config)
+    sizes = config.sizes or ({} if job.settings.epsilon else _sizes_in_scene(config))
     if sizes and job.settings.strategy == "local":
         return [sizes.get(config.own_model_of or "", max(sizes.values()))]
     return list(sizes.values())

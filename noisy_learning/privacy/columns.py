@@ -30,7 +30,7 @@ def histograms(values: Values, numeric: Sequence[bool]) -> Floats:
         filled = cells[~np.isnan(cells)]
         bins = np.searchsorted(_EDGES, filled) if is_numeric else np.full(len(filled), _ZERO)
         counts[place] = np.bincount(bins, minlength=len(CENTRES))
-    return counts / np.sqrt(len(numeric))
+    return np.divide(counts, np.sqrt(len(numeric)), out=counts)
 
 
 def moments(noised_sum: Floats, deviation: float) -> tuple[Floats, Floats, Floats]:

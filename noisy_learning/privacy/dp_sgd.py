@@ -38,6 +38,8 @@ def refusal(method: Method, network: Network) -> str | None:
     instead = "With --epsilon, use --method ce, gce, sce or mae."
     if any(map(method.overrides, HOOKS_ON_A_SHARD)):
         return f"This method treats each sample by what it learns from the whole shard. {instead}"
+    if method.overrides("adjust_gradient") or method.overrides("adjust_update"):
+        return f"This method changes each step, which DP-SGD would leave undone. {instead}"
     if isinstance(method, CoTeaching):
         return f"Co-teaching keeps or drops a sample by the others in its batch. {instead}"
     if getattr(method.options, "mixup", 0):

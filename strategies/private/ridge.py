@@ -81,7 +81,7 @@ class PrivateRidge(LBFGS):
         penalty: float | None = Field(None, gt=0)  # ridge's; unset, it follows from the noise
 
     description = "ridge regression from one noised sum over all shards."
-    operations = (HeadSums(), LossSlopes())
+    operations: tuple[Any, ...] = (HeadSums(), LossSlopes())
 
     @classmethod
     def defaults(cls) -> Mapping[str, Any]:

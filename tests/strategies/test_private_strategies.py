@@ -1,12 +1,15 @@
 """Whole runs of what `lbfgs` and `chunked` become under --epsilon. Their noise has no seed."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import fedsift
+from fed_protocol.run_format import RunConfig
+from fedsift.onnx_export.card import model_card
 from noisy_data.storage.scene import open_scene
 from strategies.private.ridge import HeadSums
 from strategies.private.sgd import ClippedGradient
@@ -47,6 +50,24 @@ def test_a_client_audits_a_private_run_which_keeps_none_of_its_labels(table_run,
     rows = read_csv(fedsift.audit(run, scene.clients[0].folder, out=tmp_path / "audit.csv"))
     assert 0.04 < np.mean([row["flagged"] == "true" for row in rows]) < 0.25
     assert not [n for n in load_file(run / "audit.safetensors") if n.startswith(("labels", "fit"))]
+
+
+def test_the_model_card_states_the_budget_and_no_true_size(table_run):
+    _, run = table_run
+    job = fedsift.load_model(run)._job
+    config, front_end = RunConfig.read(run), mock.Mock(described={}, listed={}, limits=[], usage="")
+    with mock.patch.object(RunConfig, "read", lambda _: config.model_copy(update={"sizes": {}})):
+        without_sizes = model_card(run, job, front_end, run / "model.onnx")
+    card = model_card(run, job, front_end, run / "model.onnx")
+    assert "at epsilon 4 and delta 1e-05" in card
+    assert f"{sum(config.sizes.values()):,} samples at 3 clients" in card
+    assert "samples at" not in without_sizes
+
+
+def test_a_threshold_is_refused_with_the_true_reason(table_run):
+    _, run = table_run
+    with pytest.raises(fedsift.InputError, match="budget went on training"):
+        fedsift.predict(run, run.with_name("rows.csv"), sensitivity=0.9, positive="ill")
 
 
 def test_one_seed_gives_two_heads_and_later_rounds_cost_nothing(train):

@@ -173,7 +173,10 @@ def test_local_steps_obey_the_hook_and_send_no_buffer():
 def test_only_methods_with_a_loss_for_each_sample_pass():
     network = network_of(MODELS["cnn"])
     passing = {name for name in METHODS if not refusal(method_of(name), network)}
-    assert passing == {"ce", "sce", "gce", "mae", "fedlsr"}
+    assert passing >= {"ce", "sce", "gce", "mae", "fedlsr"}
+    assert not passing & {"mixup", "coteaching", "sift", "logit-adjust", "fedcorr", "m-dyr-h"}
+    for hook in ("prepare", "summarise", "adjust_gradient", "adjust_update"):
+        assert refusal(type("Hooked", (Branching,), {hook: print})(None, None), network)
     assert "Mixup" in refusal(make("gce", "mixup=1"), network)
     assert refusal(method_of("branching"), network) is None
 

@@ -56,7 +56,8 @@ def test_the_model_card_states_the_budget_and_no_true_size(table_run):
     _, run = table_run
     job = fedsift.load_model(run)._job
     config, front_end = RunConfig.read(run), mock.Mock(described={}, listed={}, limits=[], usage="")
-    with mock.patch.object(RunConfig, "read", lambda _: config.model_copy(update={"sizes": {}})):
+    a_clients_copy = config.model_copy(update={"sizes": {}})
+    with mock.patch.object(RunConfig, "read", return_value=a_clients_copy):
         without_sizes = model_card(run, job, front_end, run / "model.onnx")
     card = model_card(run, job, front_end, run / "model.onnx")
     assert "at epsilon 4 and delta 1e-05" in card
@@ -67,7 +68,9 @@ def test_the_model_card_states_the_budget_and_no_true_size(table_run):
 def test_a_threshold_is_refused_with_the_true_reason(table_run):
     _, run = table_run
     with pytest.raises(fedsift.InputError, match="budget went on training"):
-        fedsift.predict(run, run.with_name("rows.csv"), sensitivity=0.9, positive="ill")
+        fedsift.predict(
+            run, run.with_name("rows.csv"), out=run / "p.csv", sensitivity=0.9, positive="ill"
+        )
 
 
 def test_one_seed_gives_two_heads_and_later_rounds_cost_nothing(train):

@@ -1,6 +1,5 @@
 """A client's side of secure aggregation, on disk, as each message may reach a new process."""
 
-import hashlib
 import json
 import secrets
 import shutil
@@ -24,6 +23,7 @@ from fed_protocol.terms import Terms
 from fed_protocol.transforms.base import Join, Payload
 from fedsift_base.files import write_whole
 from fedsift_base.manifest import Manifest
+from noisy_data.schema.names import name_key
 from noisy_data.schema.task import Task
 from noisy_data.storage.shard import checksum_of
 
@@ -178,5 +178,4 @@ class Vault:
 
 def _data_set(task: Task) -> str:
     """It stays the same when labels are corrected, and when samples or clients are added."""
-    columns = sorted(column.name for column in task.columns)
-    return f"{task.dataset}-{hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:8]}"
+    return f"{task.dataset}-{checksum_of(sorted(name_key(c.name) for c in task.columns))[:8]}"

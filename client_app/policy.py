@@ -141,7 +141,7 @@ class Policy:
         rate = terms.release(operation.name).sample_rate
         is_gradient = operation.message_type == m.GRADIENT
         # Only these draw a sample. For the others, a rate would lower the charge for nothing.
-        if not (0 < rate <= 1 if is_gradient or operation.only_trains else rate == 1):
+        if rate < 1 and not (is_gradient or operation.only_trains):
             raise RefusalError(f"It answers no {operation.name} request at that sample rate.")
         if operation.noised and {*terms.factors} - {1}:
             raise RefusalError("It shares noise only in a sum whose parts count alike.")

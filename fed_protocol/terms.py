@@ -1,9 +1,10 @@
 """How a request wants its reply protected, and whether it is compressed."""
 
+import math
 from typing import Annotated, Self
 
 from flwr.app import Message
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from fed_protocol import messages as m
 from fed_protocol.secure_aggregation.keys import PeerKey
@@ -35,6 +36,15 @@ class Terms(BaseModel, frozen=True):
     repeats: int = 0
     with_summary: bool = False
     compressed: bool = False
+
+    @field_validator("plan")
+    @classmethod
+    def _possible(cls, plan: Plan) -> Plan:
+        """An impossible entry would leave a ledger that can no longer be added up."""
+        for multiplier, rate, steps in plan.values():
+            if not (0 < multiplier < math.inf and 0 < rate <= 1 and steps > 0):
+                raise ValueError("the plan has an impossible release")
+        return plan
 
     @classmethod
     def of(cls, message: Message) -> Self:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fed_protocol.opening import Statistics, _digits_of
 from fed_protocol.secure_aggregation.fixed_point import SCALE, TooLargeError, from_words, to_words
 from fed_protocol.secure_aggregation.groups import is_safe, largest_safe
+from fed_protocol.terms import Terms
 from noisy_data.schema.input_types.base import Moments
 from strategies.fedsgd.planner import cut, plan_wide_steps
 
@@ -43,6 +44,12 @@ def test_column_statistics_survive_at_any_magnitude(centre, spread):
 
     whole = np.concatenate(parts)
     assert pooled == pytest.approx((77, centre + whole.mean(), whole.std()), rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("release", ["[-1, 1, 1]", "[NaN, 1, 1]", "[1, 0, 1]", "[1, 1, -5]"])
+def test_an_impossible_release_never_reaches_a_ledger(release):
+    with pytest.raises(ValueError, match="impossible release"):
+        Terms.model_validate_json(f'{{"plan": {{"train": {release}}}}}')
 
 
 @given(st.lists(st.sets(st.sampled_from(NAMES), min_size=3), max_size=6), st.integers(2, 3))

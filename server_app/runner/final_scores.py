@@ -9,6 +9,7 @@ from fed_protocol import messages as m
 from fed_protocol.run_format import HOLDOUT, TEST, TRAINING, ClientScores
 from fed_protocol.score_operations import ScoreCounts
 from noisy_data.schema.task import Ints
+from noisy_data.storage.scene import Scene
 from noisy_learning.arrays import Arrays
 from noisy_learning.data.samples import Samples
 from noisy_learning.metrics import histograms
@@ -35,17 +36,26 @@ class FinalScores:
         self, shared: Predictor, own: Mapping[str, Predictor], total: Total
     ) -> tuple[Scores | None, dict[str, ClientScores]]:
         """The run's scores, unless no client sent any, and each client's that are known here."""
-        test = self._scorer.test
+        test, tested = self._scorer.test, self._on_own_tests(lambda name: own.get(name, shared))
         if test is not None and own:
             each = {name: self._scored(TEST, *self._predicted(own[name], test)) for name in own}
-            return mean_scores(list(each.values())), each
-        per_client, pooled = self._at_hand(lambda name: own.get(name, shared))
+            return mean_scores(list(each.values())), each | tested
+        per_client, pooled = (tested, []) if tested else self._at_hand(lambda n: own.get(n, shared))
         if test is not None:
             pooled = [self._predicted(shared, test)]
         if not pooled:
             return self._from_counts(shared, total), per_client
         probabilities, labels = map(np.concatenate, zip(*pooled, strict=True))
         return exact_scores(probabilities, labels, self._classes), per_client
+
+    def _on_own_tests(self, predictor_of: Callable[[str], Predictor]) -> dict[str, ClientScores]:
+        scene, scores = self._plan.federation.scene, {}
+        # A client's test shard mirrors its classes, so scores on it would tell those.
+        if isinstance(scene, Scene) and scene.client_tests and not self._plan.job.settings.epsilon:
+            for shard, test in zip(scene.clients, scene.client_tests, strict=True):
+                name, samples = shard.manifest.name, self._scorer.samples_of(test)
+                scores[name] = self._scored(TEST, *self._predicted(predictor_of(name), samples))
+        return scores
 
     def _at_hand(
         self, predictor_of: Callable[[str], Predictor]

@@ -156,3 +156,16 @@ def test_the_traced_module_gives_the_calibrated_logits(train, scene):
     temperature = Calibration.read(run).temperature
     assert temperature != pytest.approx(1, abs=0.05)
     torch.testing.assert_close(traced(inputs), module.forward(inputs) / temperature)
+
+
+def test_each_client_is_scored_on_its_own_test_shard(tmp_path):
+    recipe = {"clients": 3, "partition": "noniid-#label=4", "samples": 300, "client_tests": True}
+    scene = fedsift.build("digits", out=tmp_path / "scene", **recipe)
+
+    summary = fedsift.run(scene=scene, out=tmp_path / "run", model="linear", rounds=1)
+
+    for number, own in enumerate(summary.per_client.values()):
+        (test,) = fedsift.inspect(scene / f"test-{number}").clients
+        assert own.evaluated_on == "test"
+        assert sum(each.support for each in own.per_class.values()) == test.size
+    assert len(summary.per_client) == 3

@@ -32,7 +32,8 @@ def documented():
         for line in [] if page.stem in WALKED_THROUGH else COMMAND.findall(page.read_text()):
             # A # starts a comment only after a space, as in a shell.
             words = shlex.split(line.partition(" #")[0])
-            if "--on" not in words:
+            # The deployment page's test runs those that need the step before.
+            if "--on" not in words and words[2] not in ("request", "approve"):
                 yield pytest.param(words, id=f"{page.stem}: {' '.join(words[1:4])}")
 
 

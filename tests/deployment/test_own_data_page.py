@@ -93,9 +93,7 @@ def test_the_page(nginx, truth, tmp_path, monkeypatch):
             enter([word.replace("hub.example.org", host) for word in words])
     exec("".join(blocks("own-data.md", "python")), scope := {})
 
-    assert model_bytes(Path("fed/clients/south/state/runs/latest")) == model_bytes(
-        Path("runs/first")
-    )
+    assert model_bytes(Path("south/state/runs/latest")) == model_bytes(Path("runs/first"))
     assert fedsift.inspect("north-shard").clients[0].size == len(audited) == 216
     again = read_csv(fedsift.audit("runs/first", "north-corrected", out="again.csv"))
     assert wrong_labels(audited, truth) > 35

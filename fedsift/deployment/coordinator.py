@@ -119,8 +119,11 @@ class Gates:
         folder = self._folder
         files = [folder.authority, folder.certificate, folder.key]
         files += filter(Path.exists, [folder.operator_certificate])
-        with read_errors(folder.config):
-            return [file.read_bytes() for file in files]
+        contents = []
+        for file in files:
+            with read_errors(file):
+                contents.append(file.read_bytes())
+        return contents
 
     def _configure(self) -> None:
         # The authority has signed every earlier operator key too. nginx offers only SHA-1 here.

@@ -12,14 +12,13 @@ from fedsift.deployment.flower_private import build_bundle
 from fedsift.deployment.folders import (
     CLOSED,
     CLOSED_FILE,
+    WRITABLE,
     ClientFolder,
     CoordinatorFolder,
     CoordinatorManifest,
     place,
     set_modes,
 )
-from fedsift.deployment.folders import READABLE_FILE as READABLE_FILE
-from fedsift.deployment.folders import WRITABLE as WRITABLE
 from fedsift.deployment.image_context import docker_file, write_image_context
 from fedsift.deployment.keys import Authority, node_key_pair
 from fedsift.deployment.letters import Invitation

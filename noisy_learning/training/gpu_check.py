@@ -13,7 +13,7 @@ def gpu_problem(device: torch.device) -> str | None:
     """Torch counts GPUs without asking whether it can use them, so only a real kernel tells."""
     try:
         _run_kernels(device)
-    except RuntimeError as error:
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
         cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         return f"The GPU {device} cannot run torch {torch.__version__}: {cause}. {_remedy(device)}"
     return None

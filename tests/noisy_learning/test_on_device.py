@@ -91,6 +91,13 @@ def test_a_methods_other_branch(name, options, run, device):
     assert device.backward_passes
 
 
+def test_sift_on_a_model_of_plain_layers(device, tmp_path):
+    scene = make_scene(tmp_path / "scene", size=80, clients=2, shape=(16, 16, 1))
+    settings = {"model": "cnn", "rounds": 3, "batch_size": 40, "device": DEVICE}
+    train(scene, tmp_path / "run", method="sift", **settings)
+    assert device.backward_passes
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model(name, device, monkeypatch):
     for draw in ("uniform_", "normal_"):  # first weights take longer than all the rest
@@ -112,13 +119,15 @@ def test_every_augmentation(name, device):
     [
         {"secure_aggregation": True, "method": "sift"},
         {"secure_aggregation": True, "strategy": "lbfgs", "model": "linear"},
+        {"compress": "low-rank", "rounds": 2},
+        {"compress": "int8", "strategy": "chunked"},
         {"epsilon": 3, "strategy": "lbfgs", "model": "linear"},
         {"epsilon": 3, "strategy": "chunked", "norm": "group", "secure_aggregation": True},
         {"epsilon": 3, "strategy": "fedprox", "norm": "group", "augment": "crop-flip"},
     ],
     ids=lambda settings: "-".join(map(str, settings.values())),
 )
-def test_private_runs(settings, run, device):
+def test_private_and_compressed_runs(settings, run, device):
     run(**settings)
     assert device.backward_passes or settings["strategy"] == "lbfgs"
 

@@ -9,6 +9,7 @@ from fed_protocol.operations import Operation
 from fed_protocol.run_format import HOLDOUT, LEAVE_ONE_OUT, Calibration
 from fed_protocol.score_operations import Temperature, Thresholds
 from noisy_learning.arrays import Arrays
+from noisy_learning.linear.noise import HAS_SIGNAL
 from noisy_learning.linear.server import noise_counts
 from noisy_learning.metrics import calibration
 from strategies.engine.base import FinalModel
@@ -20,6 +21,8 @@ def calibrate(
     model: FinalModel, classes: Sequence[str], clients: Sequence[m.Client], total: Total
 ) -> Calibration:
     """A model that has no such samples is left as it is."""
+    if HAS_SIGNAL in model.audit:  # a private head has chosen its temperature
+        return Calibration(fitted_on=LEAVE_ONE_OUT)
     if model.removal:
         noise = {"mistakes": calibration.counted_mistakes(noise_counts(model.audit))}
         request = Temperature.Request(noise, head=model.removal)

@@ -1,6 +1,6 @@
 """How long `fedsift doctor` takes to name each fault, as a whole command, on loopback.
 
-The coordinator is a real one, with nginx; the proxy is tinyproxy. Run: python -m benchmarks.diagnosis
+The coordinator is a real one, with nginx; the proxy is tinyproxy.
 """
 
 import json
@@ -94,10 +94,25 @@ def main() -> None:
         stack.enter_context(site)
         print("| Fault | Named | Seconds | Processor seconds | Load |\n|---|---|---|---|---|")
         for code, *case in cases(site, scratch, stack):
-            named, seconds, used = diagnose(*case)  # type: ignore[arg-type]
+            named, seconds, used = diagnose(*case)
             is_met &= named == code and seconds <= TARGET_SECONDS
             load = os.getloadavg()[0]
             print(f"| {code} | {named} | {seconds:.1f} | {used:.1f} | {load:.1f} |", flush=True)
+        site.kill("coordinator")
+        command = [
+            sys.executable,
+            "-m",
+            "fedsift",
+            "run",
+            "--on",
+            site.root,
+            "--out",
+            scratch / "r",
+        ]
+        start, used = time.monotonic(), _processor_seconds()
+        subprocess.run(command, check=False)
+        seconds, used = time.monotonic() - start, _processor_seconds() - used
+        print(f"`run --on` gave up after {seconds:.1f} s, {used:.1f} s of them on the processor.")
     sys.exit(0 if is_met else 1)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import ssl
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,12 +10,12 @@ from pathlib import Path
 import httpx
 import tomli_w
 
-from fed_protocol.identity import public_half
 from fed_protocol.transport.stream.notices import SERVED_VARIABLE, ErrorSent, RoundAsked
 from fedsift.deployment import flower_private
+from fedsift.deployment.about import unpinned
 from fedsift.deployment.connecting import Route
 from fedsift.deployment.expiry import ExpiryWatch
-from fedsift.deployment.faults import FaultError
+from fedsift.deployment.faults import check_keys
 from fedsift.deployment.folders import LOOPBACK, ClientConfig, ClientFolder
 from fedsift.deployment.journal import Journal
 from fedsift.deployment.proxies import Proxy, proxy_for, routed
@@ -168,18 +167,6 @@ class PinnedExecutor:
         relay_output(self._app, on_line)
 
 
-def unpinned(bundle: str) -> FaultError:
-    if bundle == flower_private.build_bundle().hash_str:
-        fix = "It is that of the fedsift installed here. Once you have reviewed it, add it to "
-    else:
-        fix = "Install the coordinator's version of fedsift, review it, and add its hash to "
-    return FaultError(
-        "bundle-not-pinned",
-        f"client.toml does not list the coordinator's bundle, {bundle}, so its runs are refused.",
-        f"{fix}`bundles`. Then start the client again.",
-    )
-
-
 def serve_client(folder: ClientFolder, shard: Path) -> None:
     settings = folder.settings()
     check_keys(folder)
@@ -225,15 +212,6 @@ def serve_client(folder: ClientFolder, shard: Path) -> None:
         finally:
             executor.stop()
             node.sign_off()
-
-
-def check_keys(folder: ClientFolder) -> None:
-    try:
-        ssl.create_default_context(cafile=folder.authority)
-        public_half(folder.key.read_bytes())
-    except (OSError, ValueError, TypeError) as error:
-        cause = f"ca.crt or node.key in {folder.config} is missing or damaged."
-        raise FaultError("config", cause, "Restore it from a copy.") from error
 
 
 def _node_config(folder: ClientFolder, settings: ClientConfig, shard: Path) -> dict[str, object]:

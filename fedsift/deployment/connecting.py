@@ -4,6 +4,7 @@ Each step returns what it found, or raises a `FaultError`. None changes anything
 """
 
 import http.client
+import shlex
 import socket
 import ssl
 import threading
@@ -26,6 +27,7 @@ from fedsift.deployment.folders import LOOPBACK, ClientFolder, CoordinatorFolder
 from fedsift.deployment.proxies import Proxy, proxy_for
 
 ANSWER_SECONDS = 5.0
+IN_A_CONTAINER = "/party"
 LONGEST_ABOUT = 4096
 # OpenSSL's numbers
 NOT_YET_VALID, EXPIRED, WRONG_NAME, WRONG_ADDRESS = 9, 10, 62, 64
@@ -221,7 +223,7 @@ class Route:
             raise FaultError(
                 "operator-refused",
                 f"The coordinator refuses {folder.operator}.",
-                f"Put back the latest one, or run `fedsift provision renew --dir {folder.path}`.",
+                f"Put back the latest one, or run `fedsift provision renew --dir {self._path}`.",
             ) from error
 
     def _trust(self) -> ssl.SSLContext:
@@ -260,7 +262,7 @@ class Route:
                 f"{self.address} is from another authority.",
                 "Either the folder is another federation's, or a proxy inspects TLS and must "
                 "exempt that host. If the operator has replaced the authority, run `fedsift "
-                f"provision renew --dir {self.folder.path} --invitation FILE`.",
+                f"provision renew --dir {self._path} --invitation FILE`.",
             )
         with suppress(OSError, http.client.HTTPException, FaultError):  # whose date is wrong?
             trust = self._trust()
@@ -287,7 +289,7 @@ class Route:
 
     def _unknown_key(self, folder: ClientFolder) -> FaultError:
         name = folder.settings().name
-        renew = f"fedsift provision renew --dir {folder.path}"
+        renew = f"fedsift provision renew --dir {self._path}"
         fix = (
             f"Ask the coordinator's operator to approve {folder.request(name).name}. After a "
             f"revocation, `{renew}` makes a new key and request."
@@ -309,8 +311,14 @@ class Route:
     def _start(self) -> str:
         if isinstance(self.folder, ClientFolder):
             return f"Ask its operator whether it is running, and check {self._setting}."
-        path = self.folder.path
+        path = self._path
         return f"Start it: `docker compose up -d` in {path}, or `fedsift serve {path}`."
+
+    @property
+    def _path(self) -> str:
+        """For a command, which is typed outside any container."""
+        path = str(self.folder.path)
+        return "FOLDER" if path == IN_A_CONTAINER else shlex.quote(path)
 
     @property
     def _setting(self) -> str:

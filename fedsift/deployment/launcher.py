@@ -12,7 +12,7 @@ import psutil
 
 from fed_protocol.run_format import Summary, is_run
 from fed_protocol.settings import Settings
-from fedsift.deployment.connecting import Route, operators_control
+from fedsift.deployment.connecting import IN_A_CONTAINER, Route, operators_control
 from fedsift.deployment.expiry import expiry_warnings
 from fedsift.deployment.faults import FaultError
 from fedsift.deployment.flower_private import COMPLETED, Control, build_bundle
@@ -30,7 +30,6 @@ from server_app.relay import Relay
 LOOK_SECONDS = 0.5
 REACH_SECONDS = 30.0  # for a coordinator that shows signs of starting
 STARTING = ("hung-up", "superlink-down")  # a container's port is open before its nginx is
-IN_A_CONTAINER = "/party"
 GRACE_SECONDS = 3.0  # for one that shows none
 LEAVE_SECONDS = 10.0
 QUIET_SECONDS = 180.0  # without any sign of a ServerApp

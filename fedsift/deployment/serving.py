@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fedsift.deployment.client import serve_client
 from fedsift.deployment.coordinator import serve_coordinator
+from fedsift.deployment.faults import check_certificates
 from fedsift.deployment.folders import CoordinatorFolder, party_in
 from fedsift_base.errors import InputError
 
@@ -22,6 +23,7 @@ def serve(folder: str | Path, *, shard: str | Path | None = None) -> None:
     if isinstance(party, CoordinatorFolder):
         if shard is not None:
             raise InputError(f"The coordinator takes no --shard. Copy one to {party.test}.")
+        check_certificates(party)
         serve_coordinator(party)
     elif shard is None:
         raise InputError("A client needs its data. Pass --shard.")

@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import suppress
 
+from fedsift.deployment.about import unpinned
 from fedsift.deployment.connecting import Route
 from fedsift.deployment.faults import FaultError
 from fedsift.deployment.folders import ClientFolder
@@ -22,6 +23,7 @@ class Watcher:
     def __init__(self, folder: ClientFolder, journal: Journal) -> None:
         self._folder, self._journal = folder, journal
         self._route = Route.of(folder)  # client.toml counts as it was at start-up
+        self._known_bundles = set(folder.settings().bundles)  # pinned, or warned of
         self._doubted = threading.Event()
         self._fault: FaultError | None = None
         self._was_connected = False
@@ -86,3 +88,6 @@ class Watcher:
     def _note_coordinator(self) -> None:
         about, certificate = self._route.about, self._route.certificate
         self._journal.note(coordinator_version=about and about.version, certificate=certificate)
+        if about and about.bundle not in self._known_bundles:
+            self._known_bundles.add(about.bundle)
+            log.warning("%s", unpinned(about.bundle))

@@ -5,8 +5,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from fedsift.deployment.about import About
-from fedsift.deployment.client import unpinned
+from fedsift.deployment.about import About, unpinned
 from fedsift.deployment.connecting import Route
 from fedsift.deployment.expiry import certificate_warning
 from fedsift.deployment.faults import FaultError
@@ -71,7 +70,7 @@ def _remote(party: Party, route: Route) -> Checks:
             raise CautionError("expiry", soon)
         return found
 
-    later = {"tls": tls, "http2": route.try_http2, "bundle": partial(_bundle, party, route)}
+    later: Checks = {"tls": tls, "http2": route.try_http2, "bundle": partial(_bundle, party, route)}
     return route.steps() | later
 
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import ssl
 import tempfile
 from pathlib import Path
 
@@ -10,10 +9,10 @@ from safetensors import SafetensorError, safe_open
 
 from client_app.ledger import Ledger
 from fed_protocol.identity import fingerprint, public_half
-from fedsift.deployment.client import PRIVACY, check_keys
+from fedsift.deployment.client import PRIVACY
 from fedsift.deployment.connecting import Route
 from fedsift.deployment.expiry import expiry_warnings
-from fedsift.deployment.faults import FaultError
+from fedsift.deployment.faults import FaultError, check_certificates, check_keys
 from fedsift.deployment.folders import ClientFolder, CoordinatorFolder, PartyFolder
 from fedsift.deployment.journal import Serving
 from fedsift.diagnostics.findings import CautionError, NotApplicableError
@@ -44,12 +43,7 @@ def client_config(folder: ClientFolder) -> str:
 
 def coordinator_config(folder: CoordinatorFolder) -> str:
     manifest = folder.manifest()
-    try:
-        ssl.create_default_context(cafile=folder.authority)
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(folder.certificate, folder.key)
-    except OSError as error:
-        cause = f"ca.crt, server.crt or server.key in {folder.config} is missing or damaged."
-        raise FaultError("config", cause, "Restore it from a copy.") from error
+    check_certificates(folder)
     for name, key in (keys := folder.public_keys()).items():
         try:
             fingerprint(key)

@@ -139,7 +139,10 @@ def of_coordinator(folder: CoordinatorFolder) -> Status:
     except (FaultError, httpx.HTTPError) as error:
         problem = str(error)
     told, run, ours = _told(folder), _coordinators_run(folder), About.installed()
-    errors = list(Serving.last(folder.state).errors)
+    serving = Serving.last(folder.state)
+    if serving.is_alive and not serving.healthy:
+        problem = problem or "One of its processes is down or starting."
+    errors = list(serving.errors)
     if run and run.error:
         errors.append(Incident(time=run.updated, text=run.error))
     return Status(

@@ -21,8 +21,10 @@ import fedsift
 from fedsift.deployment import flower_private, launcher, services
 from fedsift.deployment.flower_private import Control, build_bundle
 from fedsift.deployment.folders import ClientFolder
+from fedsift.deployment.journal import Journal
 from fedsift.deployment.keys import node_key_pair
 from fedsift.deployment.services import HEALTH_FILE
+from fedsift.deployment.watching import Watcher
 from fedsift.simulation.bundle import write_app
 from tests.deployment.operating import (
     COUNTING,
@@ -285,13 +287,18 @@ class TestDuringARun:
         )
 
 
-def test_doctor_names_a_bundle_that_is_not_pinned(spare):
+def test_doctor_and_serve_name_a_bundle_that_is_not_pinned(spare, caplog):
     set_client_options(spare.path, bundles=["0" * 64])
 
     found = fedsift.doctor(spare.path)
 
     assert faults(found) == {"bundle": "bundle-not-pinned"}
-    assert build_bundle().hash_str in check_named(found, "bundle").detail
+    assert build_bundle().hash_str in (cause := check_named(found, "bundle").detail)
+    journal = Journal(spare.state)
+    watcher = Watcher(spare, journal)
+    wait_until(lambda: watcher.is_clear)
+    journal.finish()
+    assert caplog.text.count(cause) == 1
 
 
 def test_doctor_names_a_network_without_http2(site, spare):

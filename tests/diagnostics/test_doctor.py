@@ -108,7 +108,12 @@ def test_an_impossible_port_is_a_fault_of_the_config(client):
 def test_a_server_key_that_is_not_the_certificates_is_named(coordinator):
     coordinator.key.write_bytes(Authority().for_server(["localhost"]).key)
 
-    assert faults(fedsift.doctor(coordinator.path)) == {"config": "config"}
+    found = fedsift.doctor(coordinator.path)
+
+    assert faults(found) == {"config": "config"}
+    with pytest.raises(fedsift.InputError) as error:
+        fedsift.serve(coordinator.path)
+    assert str(error.value) == f"{found.checks[0].detail} {found.checks[0].fix}"
 
 
 def test_a_shard_that_was_cut_short_is_named(client, shard, tmp_path):

@@ -16,7 +16,9 @@ from fed_protocol import messages as m
 from fed_protocol.transport.flower_private import ensure_identity, set_message_id
 from fed_protocol.transport.limits import DEFAULT_REPLY_ALLOWANCE, REPLY_LIMIT
 from fed_protocol.transport.stream import connection as framing
+from fed_protocol.transport.stream import notices
 from fed_protocol.transport.stream.client import StreamClient
+from fed_protocol.transport.stream.notices import ErrorSent, RoundAsked
 from fed_protocol.transport.stream.server import StreamServer
 from fed_protocol.transport.stream.wire import WireError, decode, encode
 from fedsift.deployment.keys import Authority
@@ -78,6 +80,26 @@ def was_ended_by_the_server(call):
     with suppress(grpc.RpcError):
         list(call)
     return call.code() != grpc.StatusCode.DEADLINE_EXCEEDED
+
+
+def test_a_served_client_tells_of_each_new_round_and_each_error(server, monkeypatch):
+    def answer(message):
+        is_refused = "refuse" in message.content
+        return (
+            Message(Error(m.DECLINED, "refused"), reply_to=message) if is_refused else echo(message)
+        )
+
+    told = []
+    monkeypatch.setenv(notices.SERVED_VARIABLE, "1")
+    monkeypatch.setattr(notices, "send", told.append)
+    connect(server, answer)
+
+    for group, content in [("", {}), ("1", {}), ("1", {"refuse": ConfigRecord()}), ("2", {})]:
+        message = request(content)
+        message.metadata.group_id = group
+        ask(server, message)
+
+    assert told == [RoundAsked(round=1), ErrorSent(reason="refused"), RoundAsked(round=2)]
 
 
 def test_every_kind_of_record_survives_the_wire():

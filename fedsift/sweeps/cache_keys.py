@@ -77,7 +77,7 @@ def code_fingerprint(settings: Settings, *, installed: bool = False) -> str:
     """
     code: dict[str, str] = {}
     for kind in REGISTRIES:
-        if not installed and (modules := RELEASED[kind].get(getattr(settings, kind))):
+        if not installed and (modules := released_modules(settings, kind)):
             code |= {name: RELEASED["sha256"][name] for name in modules}
         else:
             code |= {module.name: sha256_of(module.file) for module in named_code(settings, kind)}
@@ -85,6 +85,14 @@ def code_fingerprint(settings: Settings, *, installed: bool = False) -> str:
     weights = settings.weights_file()
     files = [*([weights.expanduser()] if weights else []), *_option_files(settings)]
     return checksum_of([version, code, [data_fingerprint(file) for file in files]])
+
+
+def released_modules(settings: Settings, kind: str) -> list[str]:
+    """Those of the method, strategy or model, unless its results are no longer as released."""
+    changed_under = RELEASED["changed-under"].get(settings.method, ())
+    if kind == "method" and settings.strategy in changed_under:
+        return []
+    return list(RELEASED[kind].get(getattr(settings, kind), ()))
 
 
 def _option_files(settings: Settings) -> Iterator[Path]:

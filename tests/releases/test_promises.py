@@ -15,12 +15,13 @@ import torch
 from safetensors.torch import load_file
 
 import fedsift
+from fed_protocol.settings import Settings
 from fedsift.deployment.flower_private import build_bundle
 from fedsift.reviewing.journal import open_journal
 from fedsift.reviewing.ranking import gather_evidence
 from fedsift.reviewing.results import write_results
 from fedsift.reviewing.session import Session
-from fedsift.sweeps.cache_keys import RELEASED
+from fedsift.sweeps.cache_keys import released_modules
 from noisy_data.storage.shard import open_shard
 from tests.loopback import Loopback
 from tests.onnx_export.runtime import exported, table_inputs
@@ -85,13 +86,13 @@ def assert_same_run(run, released, tolerance=0):
         assert line["train_loss"] == pytest.approx(was["train_loss"])
 
 
-# A method whose results were changed on purpose has left released.toml.
-CHANGED = set(program.METHODS) - RELEASED["method"].keys()
+def is_as_released(name):
+    """released.toml says which methods' results were changed on purpose."""
+    settings = Settings.parse(program.SEEDED[name])
+    return settings.method not in program.METHODS or bool(released_modules(settings, "method"))
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, each in program.SEEDED.items() if each.get("method") not in CHANGED]
-)
+@pytest.mark.parametrize("name", list(filter(is_as_released, program.SEEDED)))
 def test_the_same_seed_gives_the_same_weights(stored, name, tmp_path):
     settings = program.TINY | program.SEEDED[name]
 

@@ -196,6 +196,15 @@ def test_an_unreleased_method_counts_by_its_own_file_and_not_by_its_neighbours(s
         assert sweep('method = "gce"', dry_run=True)[0].state == state
 
 
+def test_a_method_that_changed_under_one_strategy_keeps_its_other_cells(sweep, monkeypatch):
+    grid = 'method = "gce"\nstrategy = ["fedavg", "cycle"]'
+    before = [cell.run for cell in sweep(grid, dry_run=True)]
+
+    monkeypatch.setitem(cache_keys.RELEASED["changed-under"], "gce", ["fedavg"])
+
+    assert [cell.run in before for cell in sweep(grid, dry_run=True)] == [False, True]
+
+
 def test_an_edit_during_the_sweep_fails_the_cell(sweep, here, monkeypatch):
     (here / "my_method.py").write_text(OWN_METHOD)
     (here / "my_helper.py").write_text("SCALE = 1")

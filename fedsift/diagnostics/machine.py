@@ -7,7 +7,6 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from client_app.ledger import Ledger
 from fed_protocol.identity import fingerprint, public_half
 from fedsift.deployment.client import PRIVACY
 from fedsift.deployment.connecting import Route
@@ -30,7 +29,10 @@ def client_config(folder: ClientFolder) -> str:
     settings = folder.settings()
     check_keys(folder)
     Route.of(folder)
-    Ledger(folder.state / PRIVACY).entries(run="")  # a damaged one stops every private run
+    if (folder.state / PRIVACY).exists():
+        from client_app.ledger import Ledger  # it imports SciPy
+
+        Ledger(folder.state / PRIVACY).entries(run="")  # a damaged one stops every private run
     _check_expiry(folder)
     serving = Serving.last(folder.state)
     edited = folder.settings_file.stat().st_mtime

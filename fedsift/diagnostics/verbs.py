@@ -1,14 +1,16 @@
 """The verbs that look into a party's folder."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedsift.deployment.folders import ClientFolder, party_in
 from fedsift.deployment.journal import Serving
-from fedsift.diagnostics import overview
 from fedsift.diagnostics.examining import examine
 from fedsift.diagnostics.findings import Diagnosis
-from fedsift.diagnostics.overview import Status
 from fedsift_base.errors import InputError
+
+if TYPE_CHECKING:
+    from fedsift.diagnostics.overview import Status
 
 
 def doctor(folder: str | Path, *, shard: str | Path | None = None) -> Diagnosis:
@@ -34,7 +36,7 @@ def doctor(folder: str | Path, *, shard: str | Path | None = None) -> Diagnosis:
     return Diagnosis(side="client", folder=party.path, checks=list(examine(party, data)))
 
 
-def status(folder: str | Path) -> Status:
+def status(folder: str | Path) -> "Status":
     """Say who is connected, their versions and policies, the run, last errors and expiry dates.
 
     Args:
@@ -43,6 +45,8 @@ def status(folder: str | Path) -> Status:
     Example:
         away = [each.name for each in fedsift.status("fed").clients if not each.connected]
     """
+    from fedsift.diagnostics import overview  # slow to import, and `doctor` does without it
+
     party = party_in(Path(folder))
     if isinstance(party, ClientFolder):
         return overview.of_client(party)

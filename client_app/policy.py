@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -174,6 +175,13 @@ class Policy:
         if self.refuses and operation.is_among(self.refuses):
             raise RefusalError(f"This client does not answer {operation.name} requests.")
         return operation
+
+    def check_summary(self, declared: Collection[str]) -> None:
+        if "gram" in self.refuses and "moments" in declared:
+            raise RefusalError(
+                "It refuses gram, and this method would send Gram matrices of the layers' inputs. "
+                "For sift, pass --method-options precondition=false."
+            )
 
     def check_size(self, size: int) -> None:
         if self.deployed and size < self.min_chunk:

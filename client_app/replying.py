@@ -23,6 +23,7 @@ def operate(node: Node, message: Message) -> RecordDict:
     settings, terms = node.session.job.settings, Terms.of(message)
     operation = node.policy.admitted(message, settings.strategy)
     node.policy.check_terms(settings, operation, terms)
+    node.policy.check_summary(node.session.summary_spec)
     try:
         content = _reply(node, message, operation, terms)
     except UnsoundReplyError as fault:  # the server cannot screen a masked reply

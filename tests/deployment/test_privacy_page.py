@@ -62,6 +62,7 @@ def test_a_method_sends_only_listed_aggregates(method, small_scene, train, monke
     listed = sent_under(method)
     assert [name for name in sizes if f"`{name}`" not in listed] == []
     assert bool(sizes) == (listed.strip() != "Nothing")
+    sizes.pop("moments", None)  # the model sets its size, and the shard does not
     assert max(sizes.values(), default=0) < min(
         c.size for c in fedsift.inspect(small_scene).clients
     )

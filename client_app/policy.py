@@ -15,7 +15,7 @@ from client_app.budget import Budget
 from client_app.refusal import RefusalError
 from fed_protocol import messages as m
 from fed_protocol.job import Job
-from fed_protocol.operations import Operation, Prepare, wire_name
+from fed_protocol.operations import Operation, Prepare
 from fed_protocol.run_format import CLIENT_STATES, library_versions
 from fed_protocol.settings import Settings
 from fed_protocol.terms import Terms
@@ -222,14 +222,12 @@ def _vetted(text: str, allowed: tuple[str, ...], device: str) -> str:
 
 
 def _rules(context: Context) -> m.PrivacyRules:
-    config, names = context.node_config, m.PrivacyRules.model_fields
-    usual = {"min_group": DEPLOYED_MIN_GROUP} if is_deployed(context) else {}
-    given = {name: config[wire_name(name)] for name in names if wire_name(name) in config}
+    usual = {"min-group": DEPLOYED_MIN_GROUP} if is_deployed(context) else {}
     try:
-        return m.PrivacyRules.model_validate(usual | given)
+        return m.PrivacyRules.model_validate({**usual, **context.node_config}, by_name=False)
     except ValidationError as error:
-        name = wire_name(str(error.errors()[0]["loc"][0]))
-        raise RefusalError(f"The node's {name} is not valid: {error.errors()[0]['msg']}.") from None
+        first = error.errors()[0]
+        raise RefusalError(f"The node's {first['loc'][0]} is not valid: {first['msg']}.") from None
 
 
 def _check_import(name: str, allowed: tuple[str, ...]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from fed_protocol.settings import Settings
 from noisy_data.schema.task import Task
@@ -69,6 +69,10 @@ LONGEST_REASON = 300
 
 class PrivacyRules(BaseModel, frozen=True):
     """A client's own. `epsilon` and `delta` are for all its runs together."""
+
+    model_config = ConfigDict(
+        alias_generator=lambda name: name.replace("_", "-"), validate_by_name=True
+    )
 
     require_secure_aggregation: bool = Field(False, strict=True)
     min_group: int = Field(2, ge=2, strict=True)

@@ -10,7 +10,6 @@ from typing import Self
 from pydantic import BaseModel
 
 from fed_protocol.messages import ClientFacts
-from fed_protocol.operations import wire_name
 from fedsift_base.files import write_whole
 
 SITE_VARIABLE = "FEDSIFT_SITE"
@@ -40,7 +39,7 @@ class Site(BaseModel, frozen=True):
             "allow-gradients": facts.allows_gradients,
             "min-chunk": facts.min_chunk,
             "refuse-operations": facts.refuses,
-            **{wire_name(name): value for name, value in facts.privacy},
+            **facts.privacy.model_dump(by_alias=True),
             "seen": datetime.now(UTC).isoformat(timespec="seconds"),
         }
         path, known = self.runs / MET, {}

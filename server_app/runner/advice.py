@@ -23,7 +23,8 @@ def warn_of_poor_training(
     findings, fixes = [], []
     if plan.strategy.uses_optimizer and steps < FEW_STEPS:
         findings.append(f"The model took only about {steps} optimiser step(s) in a row.")
-        fixes.append("Raise --rounds or --local-epochs, or lower --batch-size.")
+        smaller = "" if settings.epsilon else ", or lower --batch-size"  # noise drowns a small one
+        fixes.append(f"Raise --rounds or --local-epochs{smaller}.")
     if useless := _why_useless(scores, chance):
         findings.append(useless)
         if len(job.task.classes) == 2 and (scores.auroc or 0) > USEFUL_AUROC:

@@ -11,6 +11,7 @@ NOT_TRAINING = {
     *("workers", "threads", "timeout", "tensorboard"),
     *("secure-aggregation", "min-group", "epsilon", "delta"),
 }
+PRIVATE_NETWORK = {"strategy": "chunked"}
 
 
 def with_data_defaults(settings: Settings, task: Task) -> Settings:
@@ -27,13 +28,14 @@ def with_data_defaults(settings: Settings, task: Task) -> Settings:
     is_plain_table = bool(task.columns) and not named
     is_named = settings.model == "linear" or settings.strategy == "lbfgs"
     if not (given.get("backbone") or is_named or is_plain_table):
-        if settings.epsilon and settings.secure_aggregation:  # only steps can share the noise
-            given.setdefault("strategy", "chunked")
-        return Settings.parse(given)
+        return Settings.parse(PRIVATE_NETWORK | given if settings.epsilon else given)
     if settings.model == "auto":
         given["model"] = "linear"
+    suits_lbfgs = given["model"] == "linear" and given.get("method", "sift") in ("sift", "ce")
+    if settings.epsilon and not (suits_lbfgs and given.get("strategy", "lbfgs") == "lbfgs"):
+        return Settings.parse(PRIVATE_NETWORK | given)  # DP-SGD cannot train with sift
     given.setdefault("method", "sift")
-    if given["model"] == "linear" and given["method"] in ("sift", "ce"):
+    if suits_lbfgs:
         given.setdefault("strategy", "lbfgs")
         if is_local:
             given = {**LBFGS.defaults(), **given}

@@ -34,6 +34,7 @@ from server_app.runner.trials import changes_frozen, try_model, try_summary
 from strategies import PRIVATE_STRATEGIES, STRATEGIES
 from strategies.engine.base import RoundStrategy
 from strategies.engine.loop import clients_a_round
+from strategies.private.sgd import PrivateSGD
 
 IMPORTED_SIDE = 64
 
@@ -116,7 +117,7 @@ def make_plan(
         federation = _noised(federation, settings, stored)
     kind = _strategy_class(settings)
     options = parse_options(kind.Options, settings.strategy_options, settings.strategy)
-    settings = Settings.parse({**kind.defaults(), **settings.given()})
+    settings = Settings.parse({**_defaults(kind, settings), **settings.given()})
     backbone = _backbone(settings, federation, stored)
     job = Job(
         run_id=run_id or federation.run_id or secrets.token_hex(8),
@@ -151,6 +152,14 @@ def make_plan(
         try_summary(job, network, max(filter(None, shards), key=lambda each: each.manifest.size))
     strategy.tensor_sizes = network.sizes
     return Plan(job, federation, strategy, network, backbone)
+
+
+def _defaults(kind: type[RoundStrategy], settings: Settings) -> Mapping[str, object]:
+    """Local DP-SGD takes the optimiser that suits noised steps, but not their pooled batch."""
+    if not (settings.epsilon and kind.operations[0].only_trains):
+        return kind.defaults()
+    noised = {name: value for name, value in PrivateSGD.defaults().items() if name != "batch-size"}
+    return {**noised, **kind.defaults()}
 
 
 def _matrices(job: Job, network: Network) -> Shapes:

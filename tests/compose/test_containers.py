@@ -1,6 +1,7 @@
 """`make test-compose`: the images and compose files, and faults on real containers."""
 
 import json
+import os
 import secrets
 import shutil
 import sys
@@ -12,7 +13,7 @@ from docker.demo import NAMES, Demo
 from noisy_data.storage.shard import open_shard
 from tests.compose.engine import Project, crash, docker, inspect, wait_until_healthy
 from tests.conftest import ROOT
-from tests.deployment.operating import FOREVER, check_loss_and_return, watched_run
+from tests.deployment.operating import FOREVER, check_loss_and_return, flags, watched_run
 from tests.loopback import wait_until_online
 from tests.support import STRATEGIES, metrics, model_bytes
 from tests.tiny_backbones import write_timm_model
@@ -30,6 +31,14 @@ class Containers(Demo):
 
     def crash(self, service):
         crash(self.id(service))
+
+    def train_alone(self, folder, **settings):
+        """A local run in one container, as the image's build of PyTorch may not be this one."""
+        options = f"--user={os.getuid()}", "-e", "PYTHONPATH=/opt/fedsift:/party/config"
+        mounts = "-v", f"{self.scene}:/scene:ro", "-v", f"{folder}:{folder}"
+        command = "run", *flags(scene="/scene", out=folder / "local", **settings)
+        self.compose("run", "--rm", "-T", *options, *mounts, "client-0", *command)
+        return folder / "local"
 
 
 @pytest.fixture(scope="module")
@@ -71,12 +80,12 @@ def test_containers_are_healthy_unprivileged_and_see_only_their_own_shard(demo):
 @pytest.mark.parametrize(
     ("strategy", "grid"), [*((name, "stream") for name in STRATEGIES), ("fedavg", "flower")]
 )
-def test_containers_get_the_local_weights(strategy, grid, demo, train, tmp_path):
+def test_containers_get_the_local_weights(strategy, grid, demo, tmp_path):
     settings = {"strategy": strategy, "rounds": 2 if grid == "stream" else 1, "batch_size": 32}
 
     fedsift.run(on=demo.deployment, out=tmp_path / "run", grid=grid, **settings)
 
-    assert model_bytes(tmp_path / "run") == model_bytes(train(scene=demo.scene, **settings))
+    assert model_bytes(tmp_path / "run") == model_bytes(demo.train_alone(tmp_path, **settings))
     run_id = json.loads((tmp_path / "run" / "config.json").read_text())["run_id"]
     docker("cp", f"{demo.id('client-1')}:/party/state/runs/{run_id}", tmp_path / "own")
     assert model_bytes(tmp_path / "own") == model_bytes(tmp_path / "run")
@@ -97,7 +106,7 @@ def test_containers_train_a_linear_head_on_a_backbone_that_they_hold(demo, tmp_p
     fedsift.run(on=demo.deployment, backbone=backbone, rounds=1, out=tmp_path / "run")
     fedsift.resume(tmp_path / "run", rounds=3)
 
-    fedsift.run(scene=demo.scene, backbone=backbone, out=tmp_path / "local")
+    demo.train_alone(tmp_path, backbone=backbone)
     assert [line["absent"] for line in metrics(tmp_path / "run")] == [{}] * 3
     assert model_bytes(tmp_path / "run") == model_bytes(tmp_path / "local")
     assert fedsift.audit(tmp_path / "run", demo.scene / "client-0", out=tmp_path / "a.csv").exists()
@@ -124,7 +133,7 @@ for host in ("proxy", "{network["IPAddress"]}"):
     assert said.splitlines() == ["403", "403", f"proxy {manifest.port}"]
 
 
-def test_a_killed_executor_loses_no_finished_round(demo, train, tmp_path):
+def test_a_killed_executor_loses_no_finished_round(demo, tmp_path):
     with watched_run(demo.deployment, tmp_path / "run", rounds=FOREVER, **PACED) as run:
         run.next_round(lambda line: line["round"] >= 2)
         demo.crash("executor")
@@ -134,7 +143,7 @@ def test_a_killed_executor_loses_no_finished_round(demo, train, tmp_path):
     fedsift.resume(run.out, rounds=len(before) + 2)
 
     assert metrics(run.out)[: len(before) - 1] == before[:-1]
-    local = train(scene=demo.scene, rounds=len(before) + 2, **PACED)
+    local = demo.train_alone(tmp_path, rounds=len(before) + 2, **PACED)
     assert model_bytes(run.out) == model_bytes(local)
 
 

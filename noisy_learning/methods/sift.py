@@ -1,6 +1,7 @@
 """Sift: each client learns how its own labels go wrong, and trains on what they really imply."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.label_quality.skill import agreement, skill_of, wrong_share
 from noisy_learning.methods.base import Method, Moment, Progress, State, Summaries
+from noisy_learning.methods.helpers import preconditioning
+from noisy_learning.methods.helpers.preconditioning import InputMoments, layers_of
 from noisy_learning.methods.helpers.reports import HUGE, NOISE_RATE, latest, remember
 from noisy_learning.methods.helpers.schedules import warm_up_rounds
 
@@ -23,7 +26,11 @@ SKILL = "skill"  # the best so far, since memorising makes a model look worse th
 EVIDENCE = "evidence"  # log P(this client, label | class) plus a constant, by label and class
 PRESENCE = "presence"  # log P(this client | class)
 EVENNESS = "evenness"  # 1 if what it trains on holds all classes alike, and 0 if only a few
+MOMENTS = "moments"  # of each layer's inputs: the client's own, and the sum coming down
+EVERYONE = "everyone"  # whether that sum is over all clients
+PRECONDITIONER = "preconditioner"  # one for each layer
 
+AVERAGING = ("weighted-fedavg", "fedavg")
 DOUBT = 0.01  # the share of each label that is left open to every class
 ABSENT_CLASS = 0.2  # the presence of a class that a client lacks, against an even mix
 RULED_OUT = -1e4  # finite, so that it can be interpolated
@@ -45,6 +52,8 @@ class Sift(Method):
         cautious: bool = Field(True, description="Let only a skilled model overrule labels.")
         sharpen: float = Field(1.5, ge=0, description="Extra weight of the prediction at the end.")
         probe: int = Field(2000, ge=1, description="Samples that a client counts in each round.")
+        precondition: bool = Field(True, description="Under FedAvg, scale steps by pooled inputs.")
+        merge: bool = Field(True, description="With that, weigh updates by each client's inputs.")
 
     def defaults(self) -> Mapping[str, Any]:
         averaging = 0.99 if self.setup.stepwise else 0.0
@@ -64,6 +73,11 @@ class Sift(Method):
         presence = shares.sum(1) + ABSENT_CLASS / self.setup.classes
         presence = torch.zeros_like(presence) if self.setup.stepwise else presence.log()
         evidence = shares.T.log().clamp_min(RULED_OUT).contiguous()
+        if MOMENTS in moment.advice:
+            pooled = torch.tensor(moment.advice[MOMENTS], device=samples.device)
+            matrices = preconditioning.preconditioners(layers_of(model), pooled)
+            kept |= {f"{PRECONDITIONER}.{k}": matrix for k, matrix in enumerate(matrices)}
+            kept |= {MOMENTS: state[MOMENTS]} if MOMENTS in state else {}
         return kept | {EVIDENCE: evidence, PRESENCE: presence, EVENNESS: _evenness(presence)}
 
     def loss(self, model: nn.Module, batch: Batch, state: State, moment: Moment) -> Tensor:
@@ -82,19 +96,34 @@ class Sift(Method):
             target = target.lerp(given, (1 - trust) * evenness)
         return nn.functional.cross_entropy(logits + state[PRESENCE], target)
 
+    def adjust_gradient(self, model: nn.Module, state: State, moment: Moment) -> None:
+        if matrices := [each for name, each in state.items() if name.startswith(PRECONDITIONER)]:
+            preconditioning.precondition(layers_of(model), matrices)
+
+    def adjust_update(self, model: nn.Module, state: State, moment: Moment) -> None:
+        # A client that is not in the sum would take more than the whole of it.
+        if self.options.merge and moment.advice.get(EVERYONE) and MOMENTS in state:
+            pooled = torch.tensor(moment.advice[MOMENTS], device=state[MOMENTS].device)
+            layers, starts = layers_of(model), layers_of(moment.global_model())
+            preconditioning.weigh_update(layers, starts, state[MOMENTS], pooled)
+
     def summarise(
         self, model: nn.Module, samples: Samples, state: State, moment: Moment
     ) -> tuple[State, Arrays]:
         classes, is_last = self.setup.classes, moment.round >= moment.rounds
         probe = max(self.options.probe, FEWEST_PROBED_A_CLASS * classes)
         indices = torch.randperm(len(samples))[: None if is_last else probe].to(samples.device)
-        logits, labels = samples.logits(moment.global_model(), indices), samples.labels[indices]
+        logits, kept = self._probed(moment.global_model(), samples, indices)
+        labels = samples.labels[indices]
         agreeing = agreement(logits, labels)
         summary = {AGREEING: agreeing * len(samples)}
+        if MOMENTS in kept:
+            weight = 1 if self.setup.strategy == "fedavg" else len(samples)
+            summary[MOMENTS] = (kept[MOMENTS] * weight).cpu().numpy()
         # Under a round strategy the global model is the one from before this round's training.
         rounds_trained = moment.round - (not self.setup.stepwise)
         if rounds_trained < warm_up_rounds(self.options.warm_up, moment):
-            return {}, summary
+            return kept, summary
 
         pairs = logits.argmax(1) * classes + labels
         seen = pairs.bincount(minlength=classes**2).view(classes, classes).float()
@@ -104,10 +133,12 @@ class Sift(Method):
         counts = counts + DOUBT * labelled / classes + 1e-3
         rate = wrong_share(agreeing, float(moment.advice.get(SKILL, 1)))
         summary |= {CLASS_SIZES: counts.sum(1).cpu().numpy(), NOISE_RATE: np.array(rate)}
-        return {COUNTS: counts}, summary
+        return kept | {COUNTS: counts}, summary
 
     def summary_spec(self) -> Mapping[str, ArraySpec]:
+        moments = ArraySpec((self._moment_count,), "float32", -HUGE, HUGE)
         return {
+            **({MOMENTS: moments} if self._moment_count else {}),
             NOISE_RATE: ArraySpec(low=0, high=1),
             AGREEING: ArraySpec((4,), "float64", 0, HUGE),
             CLASS_SIZES: ArraySpec((self.setup.classes,), "float32", 0, HUGE),
@@ -122,10 +153,33 @@ class Sift(Method):
         if by_client := latest(AGREEING, memory):
             now = skill_of(np.sum(list(by_client.values()), axis=0))
             memory[SKILL] = np.array(max(now, memory.get(SKILL, 0.0)), np.float64)
+        # They describe one model, so unlike the counts they last for one round.
+        memory = {name: each for name, each in memory.items() if name not in (MOMENTS, EVERYONE)}
+        if sent := [own for own in summaries.values() if MOMENTS in own and self._moment_count]:
+            memory[MOMENTS] = sum(own[MOMENTS] for own in sent)
+            counted = sum(own[AGREEING][0] for own in sent if AGREEING in own)
+            memory[EVERYONE] = np.array(round(counted) >= sum(sizes.values()))
         return memory
 
     def advice(self, client: str, memory: Arrays) -> Arrays:
-        return {name: array for name, array in memory.items() if name in (CLASS_SIZES, SKILL)}
+        told = CLASS_SIZES, SKILL, MOMENTS, EVERYONE
+        return {name: array for name, array in memory.items() if name in told}
+
+    @cached_property
+    def _moment_count(self) -> int:
+        """0 where nothing is preconditioned."""
+        if not (self.options.precondition and self.setup.strategy in AVERAGING):
+            return 0
+        with torch.random.fork_rng(devices=[]):
+            return preconditioning.moment_count(layers_of(self.setup.architecture()))
+
+    def _probed(self, model: nn.Module, samples: Samples, indices: Tensor) -> tuple[Tensor, State]:
+        """The logits, and from the same pass the moments, if they are wanted."""
+        if not self._moment_count:
+            return samples.logits(model, indices), {}
+        with InputMoments(layers_of(model)) as moments:
+            logits = samples.logits(model, indices)
+        return logits, {MOMENTS: moments.packed()}
 
     def _trust(self, moment: Moment) -> float:
         """A weak model's mistakes look like wrong labels, and it must not learn them."""

@@ -27,7 +27,7 @@ EVIDENCE = "evidence"  # log P(this client, label | class) plus a constant, by l
 PRESENCE = "presence"  # log P(this client | class)
 EVENNESS = "evenness"  # 1 if what it trains on holds all classes alike, and 0 if only a few
 MOMENTS = "moments"  # of each layer's inputs: the client's own, and the sum coming down
-EVERYONE = "everyone"  # whether that sum is over all clients
+EVERYONE = "everyone"  # whether all clients took part in the round of that sum
 PRECONDITIONER = "preconditioner"  # one for each layer
 
 AVERAGING = ("weighted-fedavg", "fedavg")
@@ -157,7 +157,7 @@ class Sift(Method):
         memory = {name: each for name, each in memory.items() if name not in (MOMENTS, EVERYONE)}
         if sent := [own for own in summaries.values() if MOMENTS in own and self._moment_count]:
             memory[MOMENTS] = sum(own[MOMENTS] for own in sent)
-            counted = sum(own[AGREEING][0] for own in sent if AGREEING in own)
+            counted = sum(own[AGREEING][0] for own in summaries.values() if AGREEING in own)
             memory[EVERYONE] = np.array(round(counted) >= sum(sizes.values()))
         return memory
 
@@ -170,12 +170,12 @@ class Sift(Method):
         """0 where nothing is preconditioned."""
         if not (self.options.precondition and self.setup.strategy in AVERAGING):
             return 0
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]):  # building a model draws numbers
             return preconditioning.moment_count(layers_of(self.setup.architecture()))
 
     def _probed(self, model: nn.Module, samples: Samples, indices: Tensor) -> tuple[Tensor, State]:
         """The logits, and from the same pass the moments, if they are wanted."""
-        if not self._moment_count:
+        if not self._moment_count or len(indices) < preconditioning.FEWEST_SAMPLES:
             return samples.logits(model, indices), {}
         with InputMoments(layers_of(model)) as moments:
             logits = samples.logits(model, indices)

@@ -16,10 +16,12 @@ Layer = nn.Linear | nn.Conv2d
 
 WIDEST = 1024  # inputs of a layer, since a matrix of that side is inverted
 MOST_MOMENTS = 2  # for each parameter, which bounds the added traffic
-IMAGES_APART = 16  # an image has many patches, so a few images are enough
+FEWEST_SAMPLES = (
+    32  # that moments are taken from; each has many patches, so convolutions stop there
+)
 STEP_DAMPING, MERGE_DAMPING = 1.0, 0.1  # in mean eigenvalues
-GAIN = 4.0  # of a step along inputs that hardly vary
-LONGEST_GRADIENT = 2.0
+GAIN = 8.0  # of a step along inputs that hardly vary
+LONGEST_GRADIENT = 1.0
 
 
 def layers_of(model: nn.Module) -> list[Layer]:
@@ -53,20 +55,23 @@ class InputMoments(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if func is functional.pad and args and args[0] in self._owners:
             self._owners[result] = self._owners[args[0]]
-        elif func in (functional.linear, functional.conv2d) and args[1:]:
-            if (layer := self._owners.get(args[1])) is not None:
-                with torch.autocast(result.device.type, enabled=False):
-                    rows = functional.pad(_rows(layer, args[0]).float(), (0, 1), value=1)
-                    self._sums[layer] = self._sums.get(layer, 0) + rows.T @ rows
+        elif (
+            func in (functional.linear, functional.conv2d) and args[1:] and args[1] in self._owners
+        ):
+            layer = self._owners[args[1]]
+            with torch.autocast(result.device.type, enabled=False):
+                rows = functional.pad(_rows(layer, args[0]).float(), (0, 1), value=1)
+                self._sums[layer] = self._sums.get(layer, 0) + rows.T @ rows
         return result
 
     def packed(self) -> Tensor:
-        """The means. A layer that was never called counts as seeing all directions alike."""
+        """The means, or zeros for a layer with fewer rows than inputs: theirs would show them."""
         triangles = []
         for layer in self._layers:
             total = self._sums.get(layer, _identity(layer))
             rows, columns = torch.tril_indices(*total.shape, device=total.device)
-            triangles.append(total[rows, columns] / total[-1, -1])
+            count = total[-1, -1]
+            triangles.append(total[rows, columns] / count * (count >= len(total)))
         return torch.cat(triangles)
 
 
@@ -97,7 +102,8 @@ def weigh_update(
     The clients' factors average to the identity. So the server's plain average becomes the layer
     that best repeats every client's outputs on that client's inputs.
     """
-    moments = zip(_unpacked(layers, own), _unpacked(layers, pooled), strict=True)
+    means = _unpacked(layers, pooled)
+    moments = zip(_unpacked(layers, own, means), means, strict=True)
     for layer, start, (mine, everyones) in zip(layers, starts, moments, strict=True):
         damping = MERGE_DAMPING * everyones.diagonal().mean() * _identity(layer)
         before = _joined(start.weight, start.bias)
@@ -127,7 +133,7 @@ def _identity(layer: Layer) -> Tensor:
 def _rows(layer: Layer, inputs: Tensor) -> Tensor:
     if isinstance(layer, nn.Linear):
         return inputs[..., : layer.in_features].reshape(-1, layer.in_features)
-    images = inputs[::IMAGES_APART, : layer.in_channels]
+    images = inputs[:FEWEST_SAMPLES, : layer.in_channels]
     padding = 0 if isinstance(layer.padding, str) else layer.padding
     if layer.padding == "same":
         padding = tuple(
@@ -137,14 +143,17 @@ def _rows(layer: Layer, inputs: Tensor) -> Tensor:
     return patches.transpose(1, 2).flatten(0, 1)
 
 
-def _unpacked(layers: Sequence[Layer], packed: Tensor) -> list[Tensor]:
-    """As means, whatever weight `packed` has."""
+def _unpacked(
+    layers: Sequence[Layer], packed: Tensor, defaults: Sequence[Tensor] = ()
+) -> list[Tensor]:
+    """As means, whatever weight `packed` has. A layer left out has its default, or the identity."""
     matrices = []
-    for layer, triangle in zip(layers, packed.split(list(map(_triangle, layers))), strict=True):
-        matrix = _identity(layer)
+    for k, triangle in enumerate(packed.split([_triangle(layer) for layer in layers])):
+        matrix = _identity(layers[k])
+        default = defaults[k] if defaults else matrix.clone()
         rows, columns = torch.tril_indices(*matrix.shape, device=matrix.device)
         matrix[rows, columns] = matrix[columns, rows] = triangle / triangle[-1]
-        matrices.append(matrix)
+        matrices.append(matrix.where(triangle[-1] > 0, default))
     return matrices
 
 

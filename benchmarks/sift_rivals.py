@@ -9,31 +9,38 @@ from benchmarks.cells import arguments, cell, scene, table
 
 METHODS: dict[str, dict[str, object]] = {
     "sift": {"method": "sift"},
+    **{
+        option: {"method": "sift", "method-options": option}
+        for option in ("merge=false", "precondition=false")
+    },
     "control": {"lr": 0.05, "lr-schedule": "cosine"},  # `ce` with sift's schedule
     **{name: {"method": name} for name in ("ce", "sce", "gce", "coteaching", "m-dyr-h", "feddiv")},
 }
-SCENES = list(
-    product(("noniid-#label=3", "noniid-labeldir=0.1"), ("global-asym=0.4", "local-sym=0.3,0.5"))
-)
+PARTITIONS = ["noniid-#label=3", "noniid-labeldir=0.1"]
+NOISES = ["global-asym=0.4", "local-sym=0.3,0.5"]
 SEED = 2
-PROTOCOL = {"strategy": "weighted-fedavg", "rounds": 30, "seed": SEED}
 
 
 def rows(args: Namespace) -> Iterator[list[str]]:
+    protocol = {"strategy": "weighted-fedavg", "rounds": args.rounds, "seed": SEED}
     folders = [
         scene(args.work, "mnist", args.source, partition=partition, noise=noise, seed=SEED)
-        for partition, noise in SCENES
+        for partition, noise in product(args.partitions, args.noises)
     ]
     for method in args.methods:
-        scores = [cell(args.work, each, **METHODS[method], **PROTOCOL).accuracy for each in folders]
+        scores = [cell(args.work, each, **METHODS[method], **protocol).accuracy for each in folders]
         yield [f"`{method}`", *(f"{score:.2%}" for score in (*scores, mean(scores)))]
 
 
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    names = (f"`{partition}`, `{noise}`" for partition, noise in SCENES)
-    table(["Method", *names, "Mean"], rows(parser.parse_args()))
+    parser.add_argument("--partitions", nargs="+", default=PARTITIONS)
+    parser.add_argument("--noises", nargs="+", default=NOISES)
+    parser.add_argument("--rounds", type=int, default=30)
+    args = parser.parse_args()
+    names = (f"`{each}`, `{noise}`" for each, noise in product(args.partitions, args.noises))
+    table(["Method", *names, "Mean"], rows(args))
 
 
 if __name__ == "__main__":

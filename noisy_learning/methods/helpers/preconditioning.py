@@ -16,9 +16,7 @@ Layer = nn.Linear | nn.Conv2d
 
 WIDEST = 1024  # inputs of a layer, since a matrix of that side is inverted
 MOST_MOMENTS = 2  # for each parameter, which bounds the added traffic
-FEWEST_SAMPLES = (
-    32  # that moments are taken from; each has many patches, so convolutions stop there
-)
+FEWEST_SAMPLES = 32  # to take moments from; a convolution takes no more of a batch
 STEP_DAMPING, MERGE_DAMPING = 1.0, 0.1  # in mean eigenvalues
 GAIN = 8.0  # of a step along inputs that hardly vary
 LONGEST_GRADIENT = 1.0
@@ -65,7 +63,7 @@ class InputMoments(TorchFunctionMode):
         return result
 
     def packed(self) -> Tensor:
-        """The means, or zeros for a layer with fewer rows than inputs: theirs would show them."""
+        """The means, or zeros for a layer with so few rows that their moments would show them."""
         triangles = []
         for layer in self._layers:
             total = self._sums.get(layer, _identity(layer))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from flwr.app import Context, Message
@@ -15,8 +16,10 @@ from client_app.state import FINISHED, PREPARED, OwnRun, StateStore
 from fed_protocol import messages as m
 from fed_protocol.job import Job
 from fed_protocol.local_client import LocalClient
+from fed_protocol.probe import read_audit
 from fed_protocol.run_format import FROZEN_WEIGHTS, MASKING
 from fed_protocol.settings import Settings
+from fedsift_base.errors import InputError
 from fedsift_base.events import log
 from noisy_data.schema.agreement import differences
 from noisy_data.schema.doubts import column_doubts
@@ -26,6 +29,7 @@ from noisy_learning.arrays import Arrays, ArraySpec
 from noisy_learning.backbones.shards import embedded
 from noisy_learning.backbones.spec import Backbone
 from noisy_learning.data.samples import Samples
+from noisy_learning.fine_tuning.targets import JudgedSamples
 from noisy_learning.linear.features import Floats
 from noisy_learning.methods.base import Progress, State
 from noisy_learning.privacy.accounting import Release
@@ -35,6 +39,7 @@ from noisy_learning.training.learner import GradientHook, Learner, Visit
 from noisy_learning.training.network import Network
 
 EMBEDDINGS = "embeddings"  # a deployed client's cache, beside its runs
+Kind = TypeVar("Kind", bound=Samples)
 
 
 class Session:
@@ -88,6 +93,7 @@ class Node:
         self.shard = open_shard(policy.shard)
         policy.check_size(self.shard.manifest.size)
         self.backbone = session.backbone(policy)
+        self._probe = self._own_probe() if job.trains_on_targets else None
         states, self.own_run, self.log_folder = policy.state_dir, None, None
         self.frozen = Path(job.settings.out) / FROZEN_WEIGHTS
         if states and policy.deployed:
@@ -123,12 +129,18 @@ class Node:
 
     @cached_property
     def samples(self) -> Samples:
-        return self._samples_of(self.shard)
+        if self._probe is None or self.backbone is None:
+            return self._samples_of(self.shard, self.backbone, Samples)
+        samples = self._samples_of(self.shard, self.backbone, JudgedSamples)
+        samples.judge(
+            self.shard, self._samples_of(self.shard, self.backbone.whole(), Samples), self._probe
+        )
+        return samples
 
     @cached_property
     def scored_samples(self) -> Samples:
         holdout = self.policy.holdout_of(self.shard)
-        return self._samples_of(holdout) if holdout else self.samples
+        return self._samples_of(holdout, self.backbone, Samples) if holdout else self.samples
 
     def describe(self, committed: int) -> m.ClientFacts:
         """Drop what a broken round left behind, and say what is here."""
@@ -156,11 +168,26 @@ class Node:
         for doubt in column_doubts(tasks) if self.policy.deployed else ():
             log.warning("%s", doubt.message)
 
-    def _samples_of(self, shard: Shard) -> Samples:
+    def _own_probe(self) -> Arrays:
+        """A deployed client reads its own copy of the probe, never a path that it is told."""
+        job, states = self.session.job, self.policy.state_dir
+        if not self.policy.deployed:
+            return read_audit(Path(job.settings.fine_tune), job.probe)
+        lacks = "It has no finished copy of the probe. Train the probe again, with this client."
+        if states is None:
+            raise RefusalError(lacks)
+        try:
+            return read_audit(states / job.probe, job.probe)
+        except InputError as error:
+            log.warning("%s", error)  # it names this machine's folders
+            raise RefusalError(lacks) from error
+
+    def _samples_of(self, shard: Shard, backbone: Backbone | None, kind: type[Kind]) -> Kind:
         job, device, states = self.session.job, self.session.device, self.policy.state_dir
         cache = states / EMBEDDINGS if states and self.policy.deployed else None
-        shard = embedded(shard, self.backbone, device, job.settings.precision, cache)
-        return Samples(shard, job.model_task, job.augmentation(), device)
+        shard = embedded(shard, backbone, device, job.settings.precision, cache)
+        task = job.task.embedded(backbone.spec.output_width) if backbone else job.task
+        return kind(shard, task, job.augmentation(), device)
 
 
 class Responder(LocalClient):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fed_protocol.messages import RunPrivacy
 from fed_protocol.settings import Settings
@@ -15,6 +15,8 @@ from noisy_data.schema.task import Task
 from noisy_learning.backbones.spec import BackboneSpec
 from noisy_learning.compression import Codec, Shapes, codec_for
 from noisy_learning.data.augment import Augmentation, augmentation_for
+from noisy_learning.fine_tuning.model import TunedBlueprint
+from noisy_learning.fine_tuning.targets import ProbeTargets
 from noisy_learning.methods import METHODS
 from noisy_learning.methods.base import Method, Setup
 from noisy_learning.models import default_model
@@ -33,21 +35,27 @@ class Job(BaseModel, frozen=True):
     stepwise: bool
     frozen: str = ""  # the checksum of the weights that never change, and so stay out of messages
     backbone: BackboneSpec | None = None
+    probe: str = Field("", pattern=r"^[0-9a-f]{0,32}$")  # the run that is tuned; it names a folder
     splines: tuple[int, ...] = ()
     matrices: Shapes = ()  # the trained tensors, if messages are compressed
 
     @property
     def model_task(self) -> Task:
         """The task as the model sees it, after any backbone."""
-        return self.task.embedded(self.backbone.width) if self.backbone else self.task
+        return self.task.embedded(self.backbone.output_width) if self.backbone else self.task
 
     @property
     def privacy(self) -> RunPrivacy:
         return RunPrivacy.of(self.settings, self.run_id)
 
+    @property
+    def trains_on_targets(self) -> bool:
+        """Whether the probe's audit takes the place of `sift`'s own noise model."""
+        return bool(self.probe) and self.settings.method == "sift"
+
     def method(self) -> Method:
         name = self.settings.method
-        kind = look_up("method", name, METHODS)
+        kind = ProbeTargets if self.trains_on_targets else look_up("method", name, METHODS)
         if not (isinstance(kind, type) and issubclass(kind, Method)):
             raise InputError(f"The method '{name}' must be a subclass of fedsift.Method.")
         if kind.__abstractmethods__:
@@ -67,7 +75,7 @@ class Job(BaseModel, frozen=True):
 
     def blueprint(self) -> Blueprint:
         settings, (height, width, channels) = self.settings, self.model_task.shape
-        return Blueprint(
+        blueprint = Blueprint(
             name=default_model(self.model_task) if settings.model == "auto" else settings.model,
             shape=(channels, *self.augmentation().output_size(height, width)),
             classes=len(self.task.classes),
@@ -77,6 +85,8 @@ class Job(BaseModel, frozen=True):
             splines=self.splines,
             holds_frozen=bool(self.frozen),
         )
+        cut = self.backbone.cut if self.backbone else None
+        return TunedBlueprint(**vars(blueprint), cut=cut) if cut else blueprint
 
     def codec(self, *, is_first: bool = False) -> Codec:
         """A whole model, unlike its change, is not of low rank."""

@@ -62,6 +62,7 @@ class RunConfig(Manifest):
     own_model_of: str | None = None  # set in each client's folder, where they trained alone
     method_builds_model: bool | None = None  # if not, the model loads without the method
     backbone: BackboneSpec | None = None  # the model reads its embeddings of the task's inputs
+    probe: str = ""  # the id of the run from which this one is fine-tuned
     # What `device` and `precision` came to where they were left at auto, the latest last. The file
     # has that one among its settings; here they stay auto, for another machine to resolve anew.
     resolved: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
@@ -81,6 +82,7 @@ class RunConfig(Manifest):
             resolved=_resolved(job, on, {}),
             **job.model_dump(include={"run_id", "horizon", "stepwise", "frozen", "task"}),
             backbone=job.backbone,
+            probe=job.probe,
             splines=job.splines,
             settings=job.settings.model_dump(exclude={"force"}),
             on=on,

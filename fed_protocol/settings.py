@@ -39,6 +39,8 @@ class Settings(Options):
         description="Pretrained model for images or text: auto, a hub name or a folder.",
     )
     backbone_size: int = Field(0, ge=0, description="Its images' side in pixels; 0 is auto.")
+    fine_tune: str = Field("", description="An lbfgs run on images, whose backbone to train on.")
+    fine_tune_blocks: int = Field(2, ge=1, le=64, description="How many of its last blocks.")
     init_weights: str = Field(
         "auto", description="auto (pretrained if the model is), random, or a weights file."
     )
@@ -117,7 +119,10 @@ class Settings(Options):
     def run_folder(self) -> Path:
         if not self.out:
             raise InputError("No run folder was given. Pass --out.")
-        return Path(self.out).resolve()
+        out, probe = Path(self.out).resolve(), self.probe_folder()
+        if probe and probe.is_relative_to(out):
+            raise InputError(f"The probe {probe} would be lost in --out. Choose another folder.")
+        return out
 
     def weights_file(self) -> Path | None:
         """The file that `init-weights` names, as it was written, if it names one."""
@@ -128,6 +133,11 @@ class Settings(Options):
         folder = base / os.path.expanduser(self.backbone)  # noqa: PTH111 (Path's may raise)
         is_folder = self.backbone not in ("", "auto") and os.path.isdir(folder)  # noqa: PTH112
         return folder.resolve() if is_folder else None
+
+    def probe_folder(self, base: Path = Path()) -> Path | None:
+        """The run folder that `fine-tune` names, from `base`, if it names one."""
+        folder = base / os.path.expanduser(self.fine_tune)  # noqa: PTH111 (Path's may raise)
+        return folder.resolve() if self.fine_tune else None
 
     def changed(self, changes: Mapping[str, object]) -> Self:
         return self.parse({**self.given(), **changes})

@@ -11,7 +11,7 @@ WORDS = "good bad red green blue cat dog sport money science world query".split(
 LAYERS = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 
 
-def write_timm_model(folder, seed=0, pooling="avg", patch_size=8):
+def write_timm_model(folder, seed=0, pooling="avg", patch_size=8, **more):
     """A vision transformer for 32 pixels, which takes any multiple of 8."""
     import timm
     from timm.models._hub import save_for_hf
@@ -19,6 +19,7 @@ def write_timm_model(folder, seed=0, pooling="avg", patch_size=8):
     shape = {"img_size": 32, "patch_size": patch_size, "embed_dim": WIDTH}
     shape |= {"depth": 1, "num_heads": 2}
     shape["global_pool"] = pooling  # an untrained class token hardly depends on the image
+    shape |= more
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model = timm.create_model("vit_tiny_patch16_224", num_classes=3, **shape)

@@ -47,6 +47,8 @@ def run_deployed(coordinator: CoordinatorFolder, settings: Settings) -> Summary:
                 run_config["init-weights"] = mirror.hand_over_weights(file.expanduser().resolve())
             if folder := settings.backbone_folder():
                 run_config["backbone"] = mirror.hand_over_backbone(folder)
+            if probe := settings.probe_folder():
+                run_config["fine-tune"] = mirror.hand_over_probe(probe)
             return _submit(control, mirror, run_config)
         finally:
             mirror.clear_up(keep_work=True)

@@ -19,7 +19,7 @@ from fedsift_base.files import (
 from noisy_data.storage.shard import checksum_of
 
 WORK = "work-"
-HANDED_OVER = ("init-weights", "backbone")
+HANDED_OVER = ("init-weights", "backbone", "fine-tune")
 BESIDE_THE_MODEL = (run_format.AUDIT, run_format.COEFFICIENTS, run_format.Calibration.FILE)
 RESULTS = (*BESIDE_THE_MODEL, MODEL, Summary.FILE)
 BACKBONE_FILES = (".json", ".safetensors", ".txt", ".model")
@@ -36,6 +36,7 @@ class Mirror:
         self._own_settings: dict[str, object] = {"out": str(out)}
         self._copied: dict[Path, tuple[int, int]] = {}
         self._weights = self.work.with_name(f"first-{self.work.name}")
+        self._probe = self.work.with_name(f"probe-{self.work.name}")
 
     @classmethod
     def of_resumed(cls, coordinator: CoordinatorFolder, out: Path) -> "Mirror":
@@ -83,9 +84,24 @@ class Mirror:
         self._own_settings["backbone"] = str(folder)
         return copy.name
 
+    def hand_over_probe(self, run: Path) -> str:
+        """Likewise for the run that is fine-tuned. Only a new run reads it."""
+        RunConfig.read(run)
+        with staged_folder(self._probe) as staging:
+            for name in (RunConfig.FILE, MODEL, run_format.AUDIT):
+                with suppress(FileNotFoundError):  # the executor says what is wrong with the run
+                    shutil.copyfile(run / name, staging / name)
+                    (staging / name).chmod(READABLE_FILE)
+            staging.chmod(WRITABLE)
+        self._own_settings["fine-tune"] = str(run)
+        return self._probe.name
+
     def with_operators_path(self, text: str) -> str:
         """The executor names the run folder as it sees it, in a container or without one."""
         for runs in (self.coordinator.runs, Path("/party/runs")):
+            text = text.replace(
+                str(runs / self._probe.name), str(self._own_settings.get("fine-tune"))
+            )
             text = text.replace(str(runs / self.work.name), str(self.out))
         return text
 
@@ -104,7 +120,7 @@ class Mirror:
             raise RunError(f"{failure} The run is kept in {self.work}.") from error
 
     def clear_up(self, *, keep_work: bool) -> None:
-        for folder in [self._weights] if keep_work else [self._weights, self.work]:
+        for folder in (self._weights, self._probe, *([] if keep_work else [self.work])):
             shutil.rmtree(folder, ignore_errors=True)
 
     def _copy_into(self, folder: Path) -> None:

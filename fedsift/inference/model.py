@@ -36,6 +36,8 @@ from noisy_learning.data.samples import Samples
 from noisy_learning.methods.base import Method
 from noisy_learning.training.devices import keep_freed_memory, resolve_device, strict_float32
 
+HELD_STATES = 2**25
+
 log = logging.getLogger("fedsift")
 
 
@@ -47,6 +49,7 @@ class TrainedModel:
         module: The torch network, in eval mode. It takes normalised inputs, samples x channels x
             height x width, and gives logits, samples x classes. With a backbone it is the head
             alone, and takes embeddings times the root of their width, samples x width x 1 x 1.
+            After fine-tuning it is the last blocks too, and takes their hidden states likewise.
             The logits are calibrated: a forward hook divides them by the run's temperature.
     """
 
@@ -62,6 +65,7 @@ class TrainedModel:
             settings=Settings.parse(config.settings),
             task=config.task,
             backbone=config.backbone,
+            probe=config.probe,
             splines=config.splines,
             horizon=config.horizon,
             stepwise=config.stepwise,
@@ -162,14 +166,33 @@ def logits_of_new(model: TrainedModel, new: Unlabelled) -> Iterator[NDArray[np.f
     """Yield batches of samples x classes. Nothing of new samples is kept in the cache."""
     if model._backbone is None:
         return _logits(model, new.inputs, new.task)
-    precision = model._job.settings.precision
-    vectors = embed(model._backbone, new.originals(), device=model._device, precision=precision)
-    return _logits(model, vectors, model._job.model_task)
+    return _through_backbone(model, model._backbone, new.originals())
+
+
+def _through_backbone(
+    model: TrainedModel, backbone: Backbone, originals: Sequence[Any]
+) -> Iterator[NDArray[np.float32]]:
+    job, total = model._job, len(originals)
+    # Hidden states are too large to hold for all samples at once.
+    size = HELD_STATES // backbone.spec.cut.size + 1 if backbone.spec.cut else max(total, 1)
+    for start in range(0, total, size):
+        rows = range(start, min(start + size, total))
+        part = originals if size >= total else [originals[row] for row in rows]
+        vectors = embed(backbone, part, device=model._device, precision=job.settings.precision)
+        yield from _logits(model, vectors, job.model_task)
 
 
 def as_model_reads(model: TrainedModel, shard: Shard) -> Shard:
     """The shard itself or, if the model has a backbone, the shard of its embeddings."""
     return embedded(shard, model._backbone, model._device, model._job.settings.precision)
+
+
+def untuned_embeddings(model: TrainedModel, shard: Shard) -> NDArray[np.float32] | None:
+    """After fine-tuning, those that the probe read. No label has shaped them."""
+    if not (model._backbone and model._backbone.spec.cut):
+        return None
+    whole, precision = model._backbone.whole(), model._job.settings.precision
+    return embedded(shard, whole, model._device, precision).embeddings
 
 
 def folder_of(model: TrainedModel) -> Path:

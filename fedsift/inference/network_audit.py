@@ -9,9 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedsift.inference.model import TrainedModel, logits_of_shard
+from fedsift.inference.model import TrainedModel, logits_of_shard, untuned_embeddings
 from noisy_data.schema.task import Ints
 from noisy_data.storage.shard import HOLDOUT, Shard, ShardManifest
+from noisy_learning.fine_tuning.model import LastBlocks
 from noisy_learning.label_quality.audit import Verdicts, find_wrong_labels
 from noisy_learning.label_quality.cross_check import Basis, cross_check
 
@@ -56,6 +57,8 @@ def judge_network(model: TrainedModel, shard: Shard, labels: Ints) -> tuple[Rows
         logits = logits_of_shard(model, shard)
         return logits, find_wrong_labels(logits, labels), Basis.UNSEEN
     logits, features, inputs = recorded(model, lambda scorer: logits_of_shard(scorer, shard))
+    if (embeddings := untuned_embeddings(model, shard)) is not None:
+        inputs = embeddings
     return logits, *cross_check(logits, features, inputs, labels, shard.groups)
 
 
@@ -68,6 +71,8 @@ def recorded(
     logits = score(watched)
     has_features = len(recorder.features) == len(recorder.inputs)
     features = np.concatenate(recorder.features) if has_features else None
+    if isinstance(model.module, LastBlocks) and features is not None:
+        return logits, features, features  # hidden states are no measure of likeness
     return logits, features, np.concatenate(recorder.inputs)
 
 

@@ -51,6 +51,10 @@ def export(run: str | Path, *, out: str | Path, force: bool = False) -> Path:
     file = Path(out)
     check_file(file, "--out", (".onnx",), force)
     model = load_model(run)
+    if model._job.probe:
+        raise InputError(
+            f"{run} is fine-tuned, which export cannot write. Export its probe, or use predict."
+        )
     front_end = _front_end(model._job, backbone_of(model))
     card = model_card(folder_of(model), model._job, front_end, file)
     beside = {CARD: card.encode(errors="replace"), **front_end.files}

@@ -108,6 +108,8 @@ def _of_training(run: Run) -> Factors:
         del factors["norm"]
     if (weights := Path(factors["init-weights"])).parent != Path():
         factors["init-weights"] = f"{weights.name} ({_digest(str(weights))})"
+    if probe := factors["fine-tune"]:
+        factors["fine-tune"] = Path(probe).name
     has_schedule = (factors["method"], factors["lr-schedule"]) != ("ce", "constant")
     if has_schedule and run.config.horizon != settings["rounds"]:
         factors["first-planned"] = str(run.config.horizon)

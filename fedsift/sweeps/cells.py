@@ -59,6 +59,10 @@ class Checker:
         return replace(found, settings=found.settings.changed(own))
 
     def _check(self, settings: Settings, scene: KnownScene) -> Resolved | None:
+        if settings.fine_tune:
+            raise InputError(
+                "A sweep cannot fine-tune: a probe is for one scene. Use `fedsift run`."
+            )
         if file := settings.weights_file():
             if not file.expanduser().is_file():
                 self._problems.append(f"The init-weights file {file} does not exist.")

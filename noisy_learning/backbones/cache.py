@@ -28,7 +28,6 @@ log = logging.getLogger("fedsift")
 
 DATABASE = "samples.sqlite"
 BUSY_SECONDS = 600
-STORED = np.dtype("<f4")
 
 
 def embed_cached(
@@ -52,7 +51,8 @@ def embed_cached(
     """
     embedder = Embedder(backbone, len(samples), device, precision, threads)
     root = cache or default_cache()
-    folder = root / f"v{VERSION}-{backbone.spec.digest[:32]}-{embedder.precision}"
+    kind = "states-" if backbone.spec.cut else ""  # whoever looks for embeddings passes them by
+    folder = root / f"{kind}v{VERSION}-{backbone.spec.digest[:32]}-{embedder.precision}"
     path = folder / file_name(data_checksum)
     try:
         if (embeddings := _read(path, embedder)) is None:
@@ -97,20 +97,20 @@ def _read(path: Path, embedder: Embedder) -> Embeddings | None:
         truncated = int(path.with_suffix(".truncated").read_text())
     except (FileNotFoundError, ValueError, EOFError):
         return None
-    if embeddings.shape != (embedder.total, embedder.spec.width):
+    if embeddings.shape != (embedder.total, embedder.spec.output_width):
         return None
     embedder.truncated = truncated
     return embeddings
 
 
 def _write(path: Path, embedder: Embedder, samples: Inputs) -> None:
-    shape = (embedder.total, embedder.spec.width)
+    shape = (embedder.total, embedder.spec.output_width)
     partial = path.with_suffix(".partial")
     database = sqlite3.connect(path.with_name(DATABASE), timeout=BUSY_SECONDS)
     try:
         with closing(database), embedder.running(), partial.open("wb") as file:
             database.execute("CREATE TABLE IF NOT EXISTS samples (key BLOB PRIMARY KEY, row BLOB)")
-            header = {"descr": STORED.str, "fortran_order": False, "shape": shape}
+            header = {"descr": embedder.dtype.str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
             for _, chunk in embedder.chunks(samples):
                 file.writelines(_rows(database, embedder, chunk))
@@ -129,7 +129,7 @@ def _rows(database: sqlite3.Connection, embedder: Embedder, chunk: list[Prepared
     missing = {key: sample for key, sample in zip(keys, chunk, strict=True) if key not in stored}
     embedder.advance(len(chunk) - len(missing))
     if missing:
-        rows = [row.tobytes() for row in embedder.compute(list(missing.values())).astype(STORED)]
+        rows = [row.tobytes() for row in embedder.compute(list(missing.values()))]
         with database:
             insert = "INSERT OR IGNORE INTO samples VALUES (?, ?)"
             database.executemany(insert, zip(missing, rows, strict=True))

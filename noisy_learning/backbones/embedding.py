@@ -62,6 +62,8 @@ def embed(
 ) -> Embeddings:
     """Return one embedding of length 1 for each sample, as float32 of shape (samples, width).
 
+    A backbone that is cut gives its hidden states instead, flat and in float16.
+
     Args:
         samples: Pillow images or strings. Each is read once, images from several threads.
         precision: `fp32`, `bf16`, or `auto` for bf16 where the hardware has it.
@@ -72,7 +74,7 @@ def embed(
         (2, 384)
     """
     embedder = Embedder(backbone, len(samples), device, precision, threads)
-    embeddings = np.empty((len(samples), backbone.spec.width), np.float32)
+    embeddings = np.empty((len(samples), backbone.spec.output_width), embedder.dtype)
     with embedder.running():
         for start, chunk in embedder.chunks(samples):
             embeddings[start : start + len(chunk)] = embedder.compute(chunk)
@@ -98,8 +100,8 @@ class Embedder:
         precision: str,
         threads: int | None,
     ) -> None:
-        self.spec = spec = backbone.spec
-        self.encoder = _encoder(spec.name, backbone.folder, spec.checksum, spec.preprocessing)
+        self.spec, self.encoder = backbone.spec, encoder_of(backbone)
+        self.dtype = np.dtype("<f2" if self.spec.cut else "<f4")
         self.device, self.precision = device, resolve_precision(precision, device)
         self.threads = threads or int(cpu_count(only_physical_cores=True))
         self.total, self.done, self.truncated = total, 0, 0
@@ -124,7 +126,7 @@ class Embedder:
             yield start, chunk
 
     def compute(self, chunk: Sequence[Prepared]) -> Embeddings:
-        embeddings = np.empty((len(chunk), self.spec.width), np.float32)
+        embeddings = np.empty((len(chunk), self.spec.output_width), self.dtype)
         self.encoder.model.to(self.device)
         self._took_device = True
         for batch in self._batches(chunk):
@@ -144,10 +146,15 @@ class Embedder:
     def _forward(self, batch: list[Prepared]) -> Embeddings:
         in_bfloat16 = torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16")
         with torch.no_grad(), in_bfloat16, strict_float32(self.precision, self.device):
-            features = self.encoder.features(batch, self.device).float()
-        if features.shape[1:] != (self.spec.width,) or not features.isfinite().all():
-            raise unusable(self.spec.name, f"it does not give {self.spec.width} finite numbers")
-        return torch.nn.functional.normalize(features).cpu().numpy()
+            if cut := self.spec.cut:
+                assert isinstance(self.encoder, ImageEncoder)
+                features = self.encoder.hidden_states(batch, self.device, cut.blocks).half()
+            else:
+                features = self.encoder.features(batch, self.device).float()
+        width = self.spec.output_width
+        if features.shape[1:] != (width,) or not features.isfinite().all():
+            raise unusable(self.spec.name, f"it does not give {width} finite numbers")
+        return (features if cut else torch.nn.functional.normalize(features)).cpu().numpy()
 
     def advance(self, count: int) -> None:
         self.done += count
@@ -172,6 +179,11 @@ def measure_width(name: str, folder: Path, checksum: str, preprocessing: Preproc
     if first.ndim != 2 or not torch.allclose(first, second, atol=1e-5):
         raise unusable(name, "it does not give one fixed vector for a sample")
     return first.shape[1]
+
+
+def encoder_of(backbone: Backbone) -> Encoder:
+    spec = backbone.spec
+    return _encoder(spec.name, backbone.folder, spec.checksum, spec.preprocessing)
 
 
 @lru_cache(maxsize=1)  # the clients of one process share a model; new files have a new checksum

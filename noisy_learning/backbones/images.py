@@ -114,11 +114,21 @@ class ImageEncoder(Encoder):
         return max(8, BATCH_PIXELS // self.preprocessing.size**2)
 
     def features(self, batch: Sequence[Prepared], device: torch.device) -> Tensor:
+        features: Tensor = self.model(self._normalised(batch, device))
+        return features
+
+    def hidden_states(self, batch: Sequence[Prepared], device: torch.device, blocks: int) -> Tensor:
+        """What the last `blocks` of timm's vision transformer would be given, flat."""
+        network: Any = self.model.network
+        patches = network.patch_embed(self._normalised(batch, device))
+        states: Tensor = network.blocks[:-blocks](network.norm_pre(network._pos_embed(patches)))
+        return states.flatten(1)
+
+    def _normalised(self, batch: Sequence[Prepared], device: torch.device) -> Tensor:
         pixels = torch.from_numpy(np.stack([sample.values for sample in batch])).to(device)
         mean = torch.tensor(self.preprocessing.mean, device=device)
         std = torch.tensor(self.preprocessing.std, device=device)
-        features: Tensor = self.model(((pixels / 255 - mean) / std).permute(0, 3, 1, 2))
-        return features
+        return ((pixels / 255 - mean) / std).permute(0, 3, 1, 2)
 
     def largest_sample(self) -> Image.Image:
         return Image.radial_gradient("L")

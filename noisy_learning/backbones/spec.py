@@ -1,7 +1,7 @@
 """What all parties of a run agree on about its backbone."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -38,6 +38,23 @@ class TextPreprocessing(_Frozen):
 Preprocessing = Annotated[ImagePreprocessing | TextPreprocessing, Field(discriminator="kind")]
 
 
+class Cut(_Frozen):
+    """The last blocks of a vision transformer, before which it stops so that they can be tuned."""
+
+    blocks: int = Field(ge=1, le=64)
+    tokens: int = Field(ge=1, le=2**15)
+    width: int = Field(ge=1, le=2**12)
+    heads: int = Field(ge=1, le=256)
+    mlp_width: int = Field(ge=1, le=2**14)
+    norm_eps: PositiveFloat
+    has_layer_scale: bool
+
+    @property
+    def size(self) -> int:
+        """Of one sample's hidden states."""
+        return self.tokens * self.width
+
+
 class BackboneSpec(_Frozen):
     """Plain values, to store in a run and to send to clients.
 
@@ -46,6 +63,7 @@ class BackboneSpec(_Frozen):
         revision: The hub's commit, or None for a folder.
         checksum: SHA-256 over the weights, the architecture's config and the tokenizer.
         width: The length of an embedding.
+        cut: If set, the backbone gives the hidden states there in the place of embeddings.
     """
 
     name: str = Field(max_length=4096)
@@ -53,6 +71,11 @@ class BackboneSpec(_Frozen):
     checksum: str = Field(pattern=r"^[0-9a-f]{64}$")
     width: int = Field(ge=1, le=65536)
     preprocessing: Preprocessing
+    cut: Cut | None = Field(None, exclude_if=lambda cut: cut is None)
+
+    @property
+    def output_width(self) -> int:
+        return self.cut.size if self.cut else self.width
 
     @property
     def kind(self) -> Kind:
@@ -62,6 +85,7 @@ class BackboneSpec(_Frozen):
     def digest(self) -> str:
         """Names what is computed, wherever the files came from."""
         described = self.checksum + self.preprocessing.model_dump_json()
+        described += f"cut {self.cut.blocks}" if self.cut else ""
         return hashlib.sha256(described.encode()).hexdigest()
 
 
@@ -71,3 +95,6 @@ class Backbone:
 
     spec: BackboneSpec
     folder: Path
+
+    def whole(self) -> "Backbone":
+        return replace(self, spec=self.spec.model_copy(update={"cut": None}))

@@ -21,7 +21,7 @@ def warn_of_poor_training(
     if not job.stepwise:  # the steps that follow one another, at a client of the mean size
         steps *= settings.local_epochs * math.ceil(sum(sizes) / len(sizes) / settings.batch_size)
     findings, fixes = [], []
-    if plan.strategy.uses_optimizer and steps < FEW_STEPS:
+    if plan.strategy.uses_optimizer and not job.probe and steps < FEW_STEPS:
         findings.append(f"The model took only about {steps} optimiser step(s) in a row.")
         smaller = "" if settings.epsilon else ", or lower --batch-size"  # noise drowns a small one
         fixes.append(f"Raise --rounds or --local-epochs{smaller}.")
@@ -35,7 +35,7 @@ def warn_of_poor_training(
             fixes.append("Change --lr or, if the clients' classes differ, use --strategy chunked.")
     if job.model_task.input_type.takes_backbone:
         fixes.append("For photos, pass --backbone auto.")
-    elif plan.strategy.uses_optimizer:
+    elif plan.strategy.uses_optimizer and not job.probe:
         fixes.append("--model linear --strategy lbfgs needs no tuning.")
     elif job.backbone:
         fixes.append("A --backbone that was trained on data like yours may do better.")

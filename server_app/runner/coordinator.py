@@ -147,7 +147,9 @@ def _announce(plan: Plan, grid: Grid, available: Availability, checkpoint: Check
         *(plan.job.task.dataset, len(clients), f"{sum(client.size for client in clients):,}"),
         plan.network.device,
     )
-    if spec := plan.job.backbone:
+    if (spec := plan.job.backbone) and spec.cut:
+        log.info("Backbone: %s, frozen but for its last %d block(s).", spec.name, spec.cut.blocks)
+    elif spec:
         log.info("Backbone: %s, frozen, with %d features.", spec.name, spec.width)
     plan.strategy.summary()
     privacy.describe_privacy(settings)

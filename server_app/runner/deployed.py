@@ -61,6 +61,8 @@ def run_deployed(
                 paths["init-weights"] = base / file
             if folder := settings.backbone_folder(base):
                 paths["backbone"] = folder
+            if probe := settings.probe_folder(base):
+                paths["fine-tune"] = probe
             launch = new_launch(settings.changed(paths), ON, gather)
         return run_on_grid(launch, grid, manager)
 

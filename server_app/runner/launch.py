@@ -7,6 +7,7 @@ from pathlib import Path
 from fed_protocol.run_format import FROZEN_WEIGHTS, RunConfig
 from fed_protocol.settings import MOVABLE, Settings
 from fedsift_base.errors import InputError
+from server_app.runner.fine_tuning import check_resumed
 from server_app.runner.preflight import Gather, Plan, make_plan
 from server_app.storage.run_folder import RunFolder
 from strategies.engine.loop import first_checkpoint
@@ -27,10 +28,16 @@ def new_launch(
 ) -> Launch:
     """`like` is an earlier run, whose backbone and horizon this one takes."""
     out = settings.run_folder()
+    if like and like.probe:
+        raise InputError(
+            "The run is fine-tuned from a probe that all clients trained. Evaluate that."
+        )
     if file := settings.weights_file():  # a simulation runs in another folder
         settings = settings.changed({"init-weights": file.expanduser().resolve()})
     if backbone := settings.backbone_folder():
         settings = settings.changed({"backbone": backbone})
+    if probe := settings.probe_folder():
+        settings = settings.changed({"fine-tune": probe})
     plan = make_plan(settings.changed({"out": out}), gather=gather, stored=like)
     folder = RunFolder(out, plan.network.layout())
     first = first_checkpoint(plan.strategy, plan.network.weights())
@@ -57,6 +64,7 @@ def resumed_launch(
         raise InputError(f"{run} began {place}, and can only go on there. Change --on.")
     if not Path(settings.scene).exists():
         raise InputError(f"The run's scene {settings.scene} is gone. If it moved, pass --scene.")
+    check_resumed(settings, config)
     plan = make_plan(settings, config.run_id, gather, config)
     if gather and plan.federation.checksum != config.scene_checksum:
         raise InputError(

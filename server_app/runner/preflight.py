@@ -30,6 +30,7 @@ from noisy_learning.training.devices import resolve_device
 from noisy_learning.training.network import Network
 from server_app.runner import opening, privacy
 from server_app.runner.defaults import with_data_defaults
+from server_app.runner.fine_tuning import Probe
 from server_app.runner.trials import changes_frozen, try_model, try_summary
 from strategies import PRIVATE_STRATEGIES, STRATEGIES
 from strategies.engine.base import RoundStrategy
@@ -104,7 +105,9 @@ def make_plan(
     with noting(problems):
         look_up("method", settings.method, METHODS)
     with noting(problems):
-        if settings.model != "auto":
+        probe = None if stored else Probe.of(settings)
+    with noting(problems):
+        if settings.model != "auto" and not settings.fine_tune:
             look_up("model", settings.model, MODELS)
     with noting(problems):
         device = resolve_device(settings.device)
@@ -112,13 +115,16 @@ def make_plan(
     if gather:  # only now, as it waits for the clients
         federation = gather()
     assert federation is not None
-    settings = settings if stored else with_data_defaults(settings, federation.task)
+    if probe:
+        settings = probe.complete(settings)
+    elif not stored:
+        settings = with_data_defaults(settings, federation.task)
     if settings.epsilon and not gather:
         federation = _noised(federation, settings, stored)
     kind = _strategy_class(settings)
     options = parse_options(kind.Options, settings.strategy_options, settings.strategy)
     settings = Settings.parse({**_defaults(kind, settings), **settings.given()})
-    backbone = _backbone(settings, federation, stored)
+    backbone = _backbone(settings, federation, stored, probe)
     job = Job(
         run_id=run_id or federation.run_id or secrets.token_hex(8),
         launch_id=secrets.token_hex(8),
@@ -127,6 +133,7 @@ def make_plan(
         horizon=stored.horizon if stored else settings.rounds,
         stepwise=kind.stepwise,
         backbone=backbone.spec if backbone else None,
+        probe=probe.config.run_id if probe else stored.probe if stored else "",
     )
     _check_inputs(job)
     scene = federation.scene.folder if federation.scene else ""
@@ -137,6 +144,7 @@ def make_plan(
     frozen = stored.frozen if stored and run_id else ""
     job = job.model_copy(update={"splines": strategy.spline_columns()})
     blueprint = replace(job.blueprint(), holds_frozen=bool(not run_id or frozen))
+    blueprint = probe.starting(blueprint, backbone) if probe else blueprint
     network = blueprint.network(method, settings.seed, device, initial=not run_id)
     try_model(blueprint, network)
     raise_all(privacy.noising_refusals(strategy, method, network))
@@ -170,8 +178,10 @@ def _matrices(job: Job, network: Network) -> Shapes:
 
 
 def _backbone(
-    settings: Settings, federation: Federation, stored: RunConfig | None
+    settings: Settings, federation: Federation, stored: RunConfig | None, probe: Probe | None
 ) -> Backbone | None:
+    if probe:
+        return probe.backbone(federation.task, settings.fine_tune_blocks)
     if stored:
         return locate(stored.backbone) if stored.backbone else None
     if not settings.backbone:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
-from flwr.app import Context, Error, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from client_app import replying
@@ -95,7 +95,8 @@ app = ClientApp(mods=[reporting_failure])
 
 @app.query("node")
 def _node(message: Message, context: Context) -> Message:
-    partitions, asked = context.node_config.get("num-partitions"), message.content.get(m.CONFIG, {})
+    partitions = context.node_config.get("num-partitions")
+    asked = message.content.config_records.get(m.CONFIG, ConfigRecord())
     facts = m.NodeFacts(
         partitions=None if partitions is None else int(partitions), has_shard=is_deployed(context)
     )

@@ -69,7 +69,8 @@ class Vault:
         private, signer = X25519PrivateKey.generate(), self._policy.signing_key
         self._write(LAST, Answered().model_dump_json().encode())
         self._write(KEY, private.private_bytes_raw())
-        key = PeerKey.of(self._name, private, self._job.run_id, signer and signer.read_bytes())
+        node_key = signer.read_bytes() if signer else None
+        key = PeerKey.of(self._name, private, self._job.run_id, node_key)
         return Enrolment(key=key, released=self._released().groups.get(self._data, {}))
 
     def clear(self) -> None:

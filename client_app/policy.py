@@ -79,12 +79,23 @@ class Policy:
         # A misspelt name must not pass for a refusal. Only a user's strategy has other names.
         if refuses and not imports and {*refuses} - {each.name for each in built_in_operations()}:
             raise RefusalError("Its refuse-operations names an operation that does not exist.")
-        lists = refuses, imports, tuple(str(config.get("backbones", "")).splitlines())
         peers = {pin.partition("=")[0]: pin.partition("=")[2] for pin in _listed(context, "peers")}
         key, records = (config.get(each) for each in ("signing-key", "privacy-dir"))
-        privacy_dir = Path(str(records)) if records else state_dir and state_dir / "privacy"
-        privacy = _rules(context), peers, Path(str(key)) if key else None, privacy_dir
-        return cls(shard, state_dir, allows_gradients, min_chunk, deployed, name, *lists, *privacy)
+        return cls(
+            shard=shard,
+            state_dir=state_dir,
+            allows_gradients=allows_gradients,
+            min_chunk=min_chunk,
+            deployed=deployed,
+            name=name,
+            refuses=refuses,
+            imports=imports,
+            backbones=tuple(str(config.get("backbones", "")).splitlines()),
+            rules=_rules(context),
+            peers=peers,
+            signing_key=Path(str(key)) if key else None,
+            privacy_dir=Path(str(records)) if records else state_dir and state_dir / "privacy",
+        )
 
     def facts(self, shard: Shard, run: m.RunPrivacy) -> m.ClientFacts:
         """On one machine the server has the shards at hand, and noises their sizes itself."""

@@ -67,11 +67,11 @@ FLOWERS_ERRORS = {
 LONGEST_REASON = 300
 
 
-class PrivacyRules(BaseModel, frozen=True):
+class PrivacyRules(BaseModel):
     """A client's own. `epsilon` and `delta` are for all its runs together."""
 
     model_config = ConfigDict(
-        alias_generator=lambda name: name.replace("_", "-"), validate_by_name=True
+        alias_generator=lambda name: name.replace("_", "-"), validate_by_name=True, frozen=True
     )
 
     require_secure_aggregation: bool = Field(False, strict=True)

@@ -72,7 +72,8 @@ class Mask(Transform):
         return Payload(arrays, numbers, summary)
 
     def _numbers(self) -> list[str]:
-        fields = fields_of(self.exchange.operation.Reply)
+        reply: type = self.exchange.operation.Reply
+        fields = fields_of(reply)
         return [wire_name(name) for name, kind in fields.items() if kind is not dict]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import torch
 from PIL import Image
@@ -31,7 +32,7 @@ def cut_backbone(whole: Backbone, blocks: int) -> Backbone:
             f"--fine-tune-blocks is {blocks}, but {name} has only {len(network.blocks)}."
         )
     try:
-        last = network.blocks[-1]
+        last: Any = network.blocks[-1]
         cut = Cut(
             blocks=blocks,
             tokens=network.num_prefix_tokens + math.prod(network.patch_embed.grid_size),

@@ -46,8 +46,8 @@ class Block(nn.Module):
         attended = functional.scaled_dot_product_attention(*by_head).transpose(1, 2).flatten(2)
         states = states[:, :kept] + self.ls1(self.attn["proj"](attended))
         hidden = functional.gelu(self.mlp["fc1"](self.norm2(states)))
-        change: Tensor = self.ls2(self.mlp["fc2"](hidden))
-        return states + change
+        result: Tensor = states + self.ls2(self.mlp["fc2"](hidden))
+        return result
 
 
 class _LayerScale(nn.Module):

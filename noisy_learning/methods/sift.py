@@ -156,7 +156,7 @@ class Sift(Method):
         # They describe one model, so unlike the counts they last for one round.
         memory = {name: each for name, each in memory.items() if name not in (MOMENTS, EVERYONE)}
         if sent := [own for own in summaries.values() if MOMENTS in own and self._moment_count]:
-            memory[MOMENTS] = sum(own[MOMENTS] for own in sent)
+            memory[MOMENTS] = np.sum([own[MOMENTS] for own in sent], axis=0)
             counted = sum(own[AGREEING][0] for own in summaries.values() if AGREEING in own)
             memory[EVERYONE] = np.array(round(counted) >= sum(sizes.values()))
         return memory

@@ -161,7 +161,8 @@ class Round(SecureSums):
         if isinstance(operation, Train):
             samples = sum(client.size for client in group) * self._settings.local_epochs
             self.count(samples, total.numbers["loss"] / float(sum(weights)))
-        return {n: fields.get(wire_name(n), {}) for n in fields_of(operation.Reply)}, weights
+        reply: type = operation.Reply
+        return {n: fields.get(wire_name(n), {}) for n in fields_of(reply)}, weights
 
     def _replies(
         self, operation: Operation, requests: Mapping[m.Client, Any]

@@ -29,7 +29,7 @@ from strategies.lbfgs.lbfgs import UNUSED
 
 # An underscore within a word is plain. A colon or a dot would begin a bare link.
 MARKDOWN = re.compile(r"[\\`*\[\]~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=/)|(?<=www)\.", re.IGNORECASE)
-LEFT_OUT = {*MOVABLE, "out", "threads", "backbone", "backbone-size"} - {"rounds"}
+LEFT_OUT = {*MOVABLE, "out", "threads", "backbone", "backbone-size", "fine-tune"} - {"rounds"}
 IDLE_IN_LBFGS = (
     *UNUSED,
     "method-options",
@@ -138,4 +138,5 @@ def _settings(job: Job) -> dict[str, Any]:
     settings = job.settings.model_dump(exclude={"force"}) | {"model": job.blueprint().name}
     settings["init-weights"] = Path(job.settings.init_weights).name
     idle = LEFT_OUT.union(IDLE_IN_LBFGS if job.settings.strategy == "lbfgs" else ())
+    idle |= set() if job.probe else {"fine-tune-blocks"}
     return {name: value for name, value in settings.items() if name not in idle and value != ""}

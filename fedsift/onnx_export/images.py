@@ -9,7 +9,8 @@ from fedsift.onnx_export.resizing import FILTERS, resize
 from fedsift_base.errors import InputError
 from noisy_data.importing.forms import target_like
 from noisy_data.schema.task import Task
-from noisy_learning.backbones.images import ImageEncoder
+from noisy_learning.backbones.images import ImageEncoder, states_before
+from noisy_learning.backbones.spec import Cut
 from noisy_learning.data.augment import Augmentation
 
 IMAGES = "images"
@@ -52,8 +53,9 @@ class PixelFrontEnd(_Images):
 
 
 class ImageBackboneFrontEnd(_Images):
-    def __init__(self, task: Task, encoder: ImageEncoder) -> None:
+    def __init__(self, task: Task, encoder: ImageEncoder, cut: Cut | None) -> None:
         super().__init__(task)
+        self._cut = cut
         self._how = how = encoder.preprocessing
         if how.resample not in FILTERS:
             raise InputError(
@@ -61,6 +63,11 @@ class ImageBackboneFrontEnd(_Images):
                 "filter, which fedsift cannot export. Train with another --backbone."
             )
         self.backbone = encoder.model
+        if cut:
+            self.limits.append(
+                "That command rounds the frozen blocks' output to 16 bits, and this file does not, "
+                "so their probabilities can differ in the third decimal place."
+            )
         self._mean, self._std = (torch.tensor(v).view(-1, 1, 1) for v in (how.mean, how.std))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -70,4 +77,8 @@ class ImageBackboneFrontEnd(_Images):
             pixels = (grey / 2**16 + 0.5).floor()
         pixels = resize(pixels, (how.size, how.size), how.resample, how.crop)
         # Grey pixels become three equal channels here, by broadcasting.
-        return as_head_reads(self.backbone((pixels / 255 - self._mean) / self._std))
+        pixels = (pixels / 255 - self._mean) / self._std
+        if cut := self._cut:
+            scale: float = cut.size**0.5
+            return states_before(self.backbone, pixels, cut.blocks) * scale
+        return as_head_reads(self.backbone(pixels))

@@ -18,6 +18,7 @@ from noisy_learning.backbones.embedding import CPU, Embedder
 from noisy_learning.backbones.images import ImageEncoder
 from noisy_learning.backbones.spec import Backbone
 from noisy_learning.backbones.text import TextEncoder
+from noisy_learning.fine_tuning.model import LastBlocks
 from noisy_learning.models.blueprint import _in_bfloat16
 
 CARD = ".card.md"
@@ -51,10 +52,6 @@ def export(run: str | Path, *, out: str | Path, force: bool = False) -> Path:
     file = Path(out)
     check_file(file, "--out", (".onnx",), force)
     model = load_model(run)
-    if model._job.probe:
-        raise InputError(
-            f"{run} is fine-tuned, which export cannot write. Export its probe, or use predict."
-        )
     front_end = _front_end(model._job, backbone_of(model))
     card = model_card(folder_of(model), model._job, front_end, file)
     beside = {CARD: card.encode(errors="replace"), **front_end.files}
@@ -75,7 +72,7 @@ def _front_end(job: Job, backbone: Backbone | None) -> FrontEnd:
     if isinstance(encoder, TextEncoder):
         return TextFrontEnd(encoder)
     if isinstance(encoder, ImageEncoder):
-        return ImageBackboneFrontEnd(job.task, encoder)
+        return ImageBackboneFrontEnd(job.task, encoder, job.backbone.cut if job.backbone else None)
     if job.task.input_type.is_image:
         return PixelFrontEnd(job.task, job.augmentation())
     if job.task.columns:
@@ -88,3 +85,5 @@ def _leave_bfloat16(model: TrainedModel) -> None:
     for layer in model.module.modules():
         if getattr(layer.forward, "func", None) is _in_bfloat16:
             del layer.forward
+        if isinstance(layer, LastBlocks):
+            layer.precision = "fp32"

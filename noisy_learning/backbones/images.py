@@ -118,11 +118,7 @@ class ImageEncoder(Encoder):
         return features
 
     def hidden_states(self, batch: Sequence[Prepared], device: torch.device, blocks: int) -> Tensor:
-        """What the last `blocks` of timm's vision transformer would be given, flat."""
-        network: Any = self.model.network
-        patches = network.patch_embed(self._normalised(batch, device))
-        states: Tensor = network.blocks[:-blocks](network.norm_pre(network._pos_embed(patches)))
-        return states.flatten(1)
+        return states_before(self.model, self._normalised(batch, device), blocks)
 
     def _normalised(self, batch: Sequence[Prepared], device: torch.device) -> Tensor:
         pixels = torch.from_numpy(np.stack([sample.values for sample in batch])).to(device)
@@ -132,6 +128,15 @@ class ImageEncoder(Encoder):
 
     def largest_sample(self) -> Image.Image:
         return Image.radial_gradient("L")
+
+
+def states_before(model: nn.Module, pixels: Tensor, blocks: int) -> Tensor:
+    """What the last `blocks` of an encoder's vision transformer would be given, flat."""
+    network: Any = model.network
+    states: Tensor = network.norm_pre(network._pos_embed(network.patch_embed(pixels)))
+    for block in list(network.blocks)[:-blocks]:
+        states = block(states)
+    return states.flatten(1)
 
 
 class _TimmFeatures(nn.Module):

@@ -25,6 +25,7 @@ from noisy_learning.fine_tuning.cutting import cut_backbone
 from noisy_learning.fine_tuning.targets import JudgedBatch, ProbeTargets
 from server_app.runner.launch import new_launch
 from tests.deployment.threads import Threads
+from tests.onnx_export.runtime import exported
 from tests.strict_device import DEVICE, strict_device
 from tests.support import interrupted_in_round, metrics, model_bytes, read_csv
 from tests.tiny_backbones import WIDTH, write_timm_model, write_transformers_image_model
@@ -145,7 +146,7 @@ def test_other_strategies_and_methods_start_from_the_probe_too(given, usual, pro
     assert metrics(run)[-1]["accuracy"] > metrics(probe)[-1]["accuracy"] - 0.03
 
 
-def test_the_result_predicts_evaluates_and_audits(tuned, scene, tmp_path):
+def test_the_result_predicts_evaluates_audits_and_exports(tuned, scene, tmp_path):
     model, opened = fedsift.load_model(tuned), open_scene(scene)
     with mock.patch.object(inference, "HELD_STATES", 50 * 5 * WIDTH):
         shares = model.probabilities(np.asarray(opened.test.inputs))
@@ -158,8 +159,10 @@ def test_the_result_predicts_evaluates_and_audits(tuned, scene, tmp_path):
     wrong = opened.clients[0].labels != read_true_labels(opened)[0]
     assert wrong[[int(row["index"]) for row in rows[:20]]].mean() > 0.6
     assert gather_evidence(model, opened.clients[0]).features.shape[1] == WIDTH
-    with pytest.raises(fedsift.InputError, match="Export its probe"):
-        fedsift.export(tuned, out=tmp_path / "model.onnx")
+    session, _ = exported(tuned, tmp_path)
+    (in_onnx,) = session.run(None, {"images": np.asarray(opened.test.inputs)})
+    np.testing.assert_allclose(in_onnx, shares, atol=0.01)
+    assert str(scene.parent) not in (tmp_path / "model.card.md").read_text()
 
 
 def test_it_mixes_no_host_and_device_tensors(usual, train):

@@ -21,7 +21,7 @@ from tests.pages import enter
 from tests.support import patients, write_csv
 from tests.tiny_backbones import write_timm_model
 
-WALKED_THROUGH = {"running", "reports", "extending", "own-data", "deployment"}
+WALKED_THROUGH = {"running", "reports", "extending", "own-data", "deployment", "fine-tuning"}
 COMMAND = re.compile(r"(?:^ *|\| `)(fedsift [a-z]+ [^`\n]*--[^`\n]+)", re.MULTILINE)
 STAND_INS = {"mnist": "digits", "SCENE": "scene", "auto": "vit"}
 ADDED = {"run": ["--rounds", "1"], "sweep": ["--dry-run"]}

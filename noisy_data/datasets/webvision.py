@@ -1,5 +1,7 @@
 """Mini WebVision: what Google's image search found for 50 classes. Only its test set is clean."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +29,7 @@ def load_webvision(source: Path | None) -> Dataset:
             "--source."
         )
     files = open_source(source, [TRAIN_LIST], USUAL_NAMES)
-    # A line is an id and its synonyms. The id stays, as two classes may share a word.
-    synsets = [line.partition(",")[0] for _, line in lines(files.location / SYNSETS)]
+    synsets = list(_class_names(files.location / SYNSETS))
     task = Task(
         dataset="webvision",
         classes=tuple(synsets[:CLASSES]),
@@ -45,6 +46,17 @@ def load_webvision(source: Path | None) -> Dataset:
         real_labels={"noisy": train_labels},
         has_truth=False,
     )
+
+
+def _class_names(path: Path) -> Iterator[str]:
+    """A line is an id and its synonyms. The id stays, as two classes may share a word."""
+    for number, line in lines(path):
+        if not (found := re.match(r"n\d{8}\s[^,;\t]*", line)):  # it would shift every later name
+            raise InputError(
+                f"{path}, line {number}: expected a WordNet id such as n01440764 and its words, "
+                f"but got '{line[:200]}'. {REFETCH}"
+            )
+        yield " ".join(found.group().split())
 
 
 def _read_split(files: SourceFiles, name: str, folder: str, listed: int) -> tuple[DiskImages, Ints]:

@@ -73,3 +73,14 @@ def test_a_faulty_list_is_refused(source, tmp_path, name, text, message):
 
     with pytest.raises(InputError, match=message):
         fedsift.build("webvision", source=source, out=tmp_path / "s", clients=1, noise="real")
+
+
+def test_a_title_in_the_class_list_is_refused_and_odd_spaces_change_no_name(source):
+    listed = source / "info" / "synsets.txt"
+    text = listed.read_text()
+    listed.write_text(text.replace(" crane,", "\xa0crane ;"), encoding="utf-8")
+    assert load_dataset("webvision", source).task.classes[1] == "n00000001 crane"
+
+    listed.write_text(f"Classes\n{text}")
+    with pytest.raises(InputError, match="line 1: expected a WordNet id"):
+        load_dataset("webvision", source)

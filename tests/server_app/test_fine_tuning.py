@@ -26,6 +26,7 @@ from noisy_learning.fine_tuning.targets import JudgedBatch, ProbeTargets
 from server_app.runner.launch import new_launch
 from tests.deployment.threads import Threads
 from tests.onnx_export.runtime import exported
+from tests.pages import commands, enter
 from tests.strict_device import DEVICE, strict_device
 from tests.support import interrupted_in_round, metrics, model_bytes, read_csv
 from tests.tiny_backbones import WIDTH, write_timm_model, write_transformers_image_model
@@ -75,6 +76,16 @@ def test_it_starts_as_the_probe(blocks, usual, probe, scene, train):
     run = train(**usual | {"rounds": 1, "lr": 1e-30, "fine_tune_blocks": blocks})
 
     np.testing.assert_allclose(logits(run, scene), logits(probe, scene), atol=0.15)  # of about ±10
+
+
+def test_the_pages_commands_work(scene, backbone, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stand_ins = {"shards": str(scene), "auto": str(backbone)}
+
+    for words in commands("fine-tuning.md"):
+        enter([stand_ins.get(word, word) for word in words])
+
+    assert "blocks.1.mlp.fc1.weight" in weights(tmp_path / "runs" / "tuned")
 
 
 def test_the_last_blocks_learn_and_no_other_weight_is_in_a_message(tuned, backbone):

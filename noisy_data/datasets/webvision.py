@@ -24,9 +24,9 @@ SIDE = 320
 def load_webvision(source: Path | None) -> Dataset:
     if source is None or source.is_file():
         raise InputError(
-            "webvision is read from a folder. Unpack WebVision 1.0's resized images (Li et al., "
-            f"2017) so that one folder holds info/, google/ and {TEST_FOLDER}, and pass it as "
-            "--source."
+            "webvision is read from a folder. Get WebVision 1.0's resized images from its authors "
+            "(Li et al., 2017), unpack them so that one folder holds info/, google/ and "
+            f"{TEST_FOLDER}, and pass it as --source."
         )
     files = open_source(source, [TRAIN_LIST], USUAL_NAMES)
     synsets = list(_class_names(files.location / SYNSETS))

@@ -108,7 +108,10 @@ def _train(cell: CellSpec, scene: Path, run: Path) -> None:
         movable = settings.model_dump(include={"workers", "timeout", "tensorboard"})
         fedsift.resume(run, on="local", scene=scene, **movable)
     else:
-        fedsift.run(**cell.settings | {"scene": scene, "out": run})
+        given = cell.settings | {"scene": scene, "out": run}
+        if not settings.epsilon:
+            given.pop("epsilon", None)  # `run` refuses a 0, lest it be meant as perfect privacy
+        fedsift.run(**given)
 
 
 def _fetch(files: CellFiles, folder: Path) -> None:

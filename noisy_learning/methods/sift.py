@@ -30,7 +30,7 @@ MOMENTS = "moments"  # of each layer's inputs: the client's own, and the sum com
 EVERYONE = "everyone"  # whether all clients took part in the round of that sum
 PRECONDITIONER = "preconditioner"  # one for each layer
 
-AVERAGING = ("weighted-fedavg", "fedavg")
+AVERAGING = ("weighted-fedavg", "fedavg", "local")  # the last is the baseline for the first
 DOUBT = 0.01  # the share of each label that is left open to every class
 ABSENT_CLASS = 0.2  # the presence of a class that a client lacks, against an even mix
 RULED_OUT = -1e4  # finite, so that it can be interpolated

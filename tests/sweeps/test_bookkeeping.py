@@ -198,7 +198,7 @@ def test_an_unreleased_method_counts_by_its_own_file_and_not_by_its_neighbours(s
 
 def test_a_method_that_changed_under_one_strategy_keeps_its_other_cells(sweep, monkeypatch):
     grid = 'method = "gce"\nstrategy = ["fedavg", "cycle"]'
-    before = [cell.run for cell in sweep(grid, dry_run=True)]
+    before = [cell.run for cell in sweep(grid)]
 
     monkeypatch.setitem(cache_keys.RELEASED["changed-under"], "gce", ["fedavg"])
 

@@ -170,7 +170,10 @@ def test_inspect_uses_the_embeddings_that_a_run_left(tmp_path, monkeypatch):
     assert odd.message.startswith("'cat/4.png' is unlike the other samples")
 
 
-def test_digits_draw_no_warning(warned):
+def test_digits_draw_no_warning(warned, tmp_path, monkeypatch):
+    # Other tests leave digits' embeddings by random backbones, which the checks would use.
+    monkeypatch.setenv("FEDSIFT_EMBEDDING_CACHE", str(tmp_path / "embeddings"))
+
     assert warned("digits", fedsift.build, noise="global-sym=0.4", holdout=0.1) == {}
 
 

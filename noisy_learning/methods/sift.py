@@ -34,6 +34,8 @@ AVERAGING = ("weighted-fedavg", "fedavg", "local")  # the last is the baseline f
 DOUBT = 0.01  # the share of each label that is left open to every class
 ABSENT_CLASS = 0.2  # the presence of a class that a client lacks, against an even mix
 RULED_OUT = -1e4  # finite, so that it can be interpolated
+SCARCE = 0.25  # a class's size elsewhere, against the samples here that carry its label
+SCARCE_VOTE = 1.25  # what such a label counts in a vote
 FEWEST_PROBED_A_CLASS = 50
 SHARPEN_FROM = 0.3  # share of the training
 TRUSTED_SKILLS = (0.68, 0.8)  # over which the model comes to overrule labels
@@ -127,7 +129,8 @@ class Sift(Method):
 
         pairs = logits.argmax(1) * classes + labels
         seen = pairs.bincount(minlength=classes**2).view(classes, classes).float()
-        counts = by_majority(seen) if self.options.majority else seen
+        others = self._at_other_clients(state, moment, len(indices) / len(samples))
+        counts = by_majority(seen, others) if self.options.majority else seen
         labelled = self._label_counts(samples)
         counts = (counts * len(samples) / len(indices)).lerp(labelled.diag(), self.options.anchor)
         counts = counts + DOUBT * labelled / classes + 1e-3
@@ -181,6 +184,14 @@ class Sift(Method):
             logits = samples.logits(model, indices)
         return logits, {MOMENTS: moments.packed()}
 
+    def _at_other_clients(self, state: State, moment: Moment, probed: float) -> Tensor | None:
+        """Their class sizes, on the scale of a probe of this share."""
+        is_known = COUNTS in state and CLASS_SIZES in moment.advice
+        if not is_known or self.setup.strategy not in AVERAGING:
+            return None
+        totals = torch.tensor(moment.advice[CLASS_SIZES], device=state[COUNTS].device)
+        return (totals - state[COUNTS].sum(1)) * probed
+
     def _trust(self, moment: Moment) -> float:
         """A weak model's mistakes look like wrong labels, and it must not learn them."""
         skill = float(moment.advice.get(SKILL, 1)) if self.options.cautious else 1
@@ -196,13 +207,19 @@ def _evenness(presence: Tensor) -> Tensor:
     return ((effective - low) / (high - low)).clamp(0, 1)
 
 
-def by_majority(counts: Tensor) -> Tensor:
+def by_majority(counts: Tensor, others: Tensor | None = None) -> Tensor:
     """Make every class's own label its commonest, so that a model's mistake cannot confirm itself.
 
     Samples that are predicted as one class, but clearly labelled as another, move to that one.
+    Given the class sizes at the `others`, a close vote goes to a class that has no other samples.
     """
-    most, label = counts.max(1)
-    own = counts.diagonal()
+    votes = counts
+    if others is not None:
+        predicted = counts.sum(1)
+        elsewhere = others + predicted - predicted.diag()  # for each row, by class
+        votes = counts.where(elsewhere >= SCARCE * counts, SCARCE_VOTE * counts)
+    most, label = votes.max(1)
+    own = votes.diagonal()
     is_clear = most - own > (most + own).sqrt()  # by one standard deviation
     target = torch.where(is_clear, label, torch.arange(len(counts), device=counts.device))
     moved = torch.zeros_like(counts).index_add_(0, target, counts)

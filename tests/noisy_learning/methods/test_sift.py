@@ -120,6 +120,22 @@ def test_a_class_goes_with_its_commonest_label(seen, believed):
     assert by_majority(torch.tensor(seen).float()).tolist() == believed
 
 
+@pytest.mark.parametrize(
+    ("seen", "others", "sizes"),
+    [
+        ([[0, 0], [530, 470]], [900, 900], [1000, 0]),
+        ([[0, 0], [530, 470]], [900, 20], [0, 940]),  # it stays
+        ([[510, 490], [0, 0]], [900, 20], [0, 980]),  # it comes back
+        ([[510, 490], [0, 400]], [900, 20], [1000, 400]),  # the client has it besides
+        ([[600, 400], [0, 0]], [900, 20], [1000, 0]),  # the vote is not close
+    ],
+)
+def test_a_close_vote_goes_to_a_class_that_has_no_other_samples(seen, others, sizes):
+    believed = by_majority(torch.tensor(seen).float(), torch.tensor(others).float())
+
+    assert believed.sum(1).tolist() == sizes
+
+
 def test_a_hundred_classes_and_a_client_of_ten_samples():
     method = make("sift", classes=100)
     shard = Held(torch.randn(10, 100, generator=torch.Generator().manual_seed(0)), range(10))

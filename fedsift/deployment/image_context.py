@@ -28,8 +28,9 @@ def public_base() -> str:
 
 def requirements() -> str:
     """The versions installed here, so that all parties compute alike. No party needs Ray."""
-    needed = pyproject()["project"]["dependencies"]
-    names = sorted({r.name for r in map(Requirement, needed) if r.marker is None} - {"ray"})
+    needed = map(Requirement, pyproject()["project"]["dependencies"])
+    here = {"python_version": sysconfig.get_python_version(), "extra": ""}
+    names = sorted({r.name for r in needed if not r.marker or r.marker.evaluate(here)} - {"ray"})
     return "".join(f"{name}=={Version(metadata.version(name)).public}\n" for name in names)
 
 

@@ -42,7 +42,7 @@ def test_the_default_image_has_no_cuda_and_is_under_3_gb(image, images):
 
 def test_the_image_has_the_command_and_all_that_its_verbs_import(images):
     program = "import fedsift; [getattr(fedsift, name) for name in fedsift.__all__]; "
-    program += "import gdcm, jpeg_ls, onnxscript, opacus, pyarrow, timm, transformers; print('all')"
+    program += "import gdcm, onnxscript, opacus, pyarrow, timm, transformers; print('all')"
 
     assert inside("fedsift-client", "python", "-c", program) == "all"
     assert "provision" in inside("fedsift-client", "fedsift", "--help")

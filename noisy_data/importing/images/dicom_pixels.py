@@ -1,5 +1,6 @@
 """From a DICOM data set's stored values to the 8-bit pixels that a viewer shows."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from noisy_data.importing.images.dicom import DAMAGED
 from noisy_data.lazy_images import UnreadableImageError
 from noisy_data.schema.task import Images
 
+JPEG_LS = "pyjpegls" if sys.version_info < (3, 14) else "gdcm"  # pyjpegls has no later wheel
 # Named, so that the pixels do not depend on which other plug-ins are installed. Pillow would
 # fill in what a damaged JPEG lacks without a word.
 CODECS = {
@@ -25,8 +27,8 @@ CODECS = {
     uid.JPEGExtended12Bit: "gdcm",
     uid.JPEGLossless: "gdcm",
     uid.JPEGLosslessSV1: "gdcm",
-    uid.JPEGLSLossless: "pyjpegls",
-    uid.JPEGLSNearLossless: "pyjpegls",
+    uid.JPEGLSLossless: JPEG_LS,
+    uid.JPEGLSNearLossless: JPEG_LS,
     uid.JPEG2000Lossless: "gdcm",
     uid.JPEG2000: "gdcm",
     uid.RLELossless: "pydicom",

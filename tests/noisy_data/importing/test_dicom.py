@@ -49,6 +49,8 @@ def write_dicom(path, stored, colours="MONOCHROME2", bits=12, syntax=None, **ele
     if syntax == uid.DeflatedExplicitVRLittleEndian:
         dataset.file_meta.TransferSyntaxUID = syntax
     elif syntax:
+        if syntax == uid.JPEGLSLossless:
+            pytest.importorskip("jpeg_ls")  # GDCM cannot write it through pydicom
         dataset.compress(syntax)
     dataset.update(elements)
     path.parent.mkdir(parents=True, exist_ok=True)

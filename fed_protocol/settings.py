@@ -40,7 +40,7 @@ class Settings(Options):
     )
     backbone_size: int = Field(0, ge=0, description="Its images' side in pixels; 0 is auto.")
     fine_tune: str = Field("", description="An lbfgs run on images, whose backbone to train on.")
-    fine_tune_blocks: int = Field(2, ge=1, le=64, description="How many of its last blocks.")
+    fine_tune_blocks: int = Field(0, ge=0, le=64, description="How many last blocks; 0 is all.")
     init_weights: str = Field(
         "auto", description="auto (pretrained if the model is), random, or a weights file."
     )

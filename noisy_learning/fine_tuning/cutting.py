@@ -17,7 +17,7 @@ TOLERANCE = 0.01  # of the distance between two embeddings; hidden states are st
 
 
 def cut_backbone(whole: Backbone, blocks: int) -> Backbone:
-    """The backbone up to its last `blocks`. Refuse it unless `LastBlocks` does the rest alike."""
+    """The backbone up to its last `blocks`, 0 for all. `LastBlocks` must do the rest alike."""
     from timm.models.vision_transformer import VisionTransformer
 
     name, network = whole.spec.name, getattr(encoder_of(whole).model, "network", None)
@@ -34,7 +34,7 @@ def cut_backbone(whole: Backbone, blocks: int) -> Backbone:
     try:
         last: Any = network.blocks[-1]
         cut = Cut(
-            blocks=blocks,
+            blocks=blocks or len(network.blocks),
             tokens=network.num_prefix_tokens + math.prod(network.patch_embed.grid_size),
             width=network.embed_dim,
             heads=last.attn.num_heads,

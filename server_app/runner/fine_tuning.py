@@ -24,10 +24,10 @@ from noisy_learning.models.first_weights import Weights
 
 DEFAULTS = {
     "method": "sift",
-    "rounds": 5,
-    "batch-size": 32,
+    "rounds": 2,
+    "batch-size": 16,
     "optimizer": "adam",
-    "lr": 1e-4,
+    "lr": 1.5e-5,
     "lr-schedule": "linear",
     "weight-decay": 0.0,
 }

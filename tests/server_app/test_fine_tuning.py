@@ -32,6 +32,7 @@ from tests.support import interrupted_in_round, metrics, model_bytes, read_csv
 from tests.tiny_backbones import WIDTH, write_timm_model, write_transformers_image_model
 
 TUNABLE = {"pooling": "token", "patch_size": 16, "depth": 3}
+SMALL = {"fine_tune_blocks": 2, "batch_size": 32, "lr": 1e-4, "precision": "fp32"}
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def probe(scene, backbone):
 
 @pytest.fixture(scope="module")
 def usual(scene, probe):
-    return {"scene": scene, "fine_tune": probe, "rounds": 2, "precision": "fp32", "workers": 1}
+    return {"scene": scene, "fine_tune": probe, "workers": 1, **SMALL}
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +86,7 @@ def test_the_pages_commands_work(scene, backbone, tmp_path, monkeypatch):
     for words in commands("fine-tuning.md"):
         enter([stand_ins.get(word, word) for word in words])
 
-    assert "blocks.1.mlp.fc1.weight" in weights(tmp_path / "runs" / "tuned")
+    assert "blocks.2.mlp.fc1.weight" in weights(tmp_path / "runs" / "tuned")
 
 
 def test_the_last_blocks_learn_and_no_other_weight_is_in_a_message(tuned, backbone):
@@ -189,7 +190,7 @@ def test_a_deployed_client_uses_its_own_copy_of_the_probe(scene, backbone, tuned
         config["backbones"] = str(backbone)
     first = site.run(out="probe", backbone=backbone, rounds=3, batch_size=128, precision="fp32")
     mirror = Mirror(mock.Mock(runs=site.folder), tmp_path / "out")
-    settings = {"fine_tune": mirror.hand_over_probe(first), "precision": "fp32"}
+    settings = {"fine_tune": mirror.hand_over_probe(first), **SMALL}
     with interrupted_in_round(2):
         site.run(**settings)
     site.run(out="masked", rounds=1, secure_aggregation=True, **settings)

@@ -14,7 +14,7 @@ from noisy_data.storage.shard import open_shard
 from tests.compose.engine import Project, crash, docker, inspect, wait_until_healthy
 from tests.conftest import ROOT
 from tests.deployment.operating import FOREVER, check_loss_and_return, flags, watched_run
-from tests.loopback import wait_until_online
+from tests.loopback import set_client_options, wait_until_online
 from tests.support import STRATEGIES, metrics, model_bytes
 from tests.tiny_backbones import write_timm_model
 
@@ -98,8 +98,7 @@ def test_containers_train_a_linear_head_on_a_backbone_that_they_hold(demo, tmp_p
     for name in NAMES:
         config = demo.deployment / "clients" / name / "config"
         shutil.copytree(backbone, config / "vit")
-        text = (config / "client.toml").read_text()
-        (config / "client.toml").write_text(text.replace('["auto"]', '["vit"]'))
+        set_client_options(config.parent, backbones=["vit"])
     demo.compose("restart", *NAMES)
     wait_until_online(demo.coordinator, set(NAMES))
 

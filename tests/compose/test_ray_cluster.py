@@ -25,6 +25,13 @@ ENTRYPOINT ["sleep", "infinity"]
 CMD []
 """
 NODE_FOLDER = "/tmp/fedsift-node-10001"
+# They are made in a container, as the image's build of PyTorch may not be this one.
+PLAIN_RUNS = """
+import json, fedsift
+for index, cell in enumerate(json.load(open("out/sweep.json"))["cells"]):
+    scene = fedsift.build(**cell["recipe"], out=f"scene-{index}")
+    fedsift.run(scene=scene, out=f"plain/{index}", **cell["settings"] | {"workers": 1})
+"""
 GRID = """
     samples = 1000
     noise = "global-sym=0.2"
@@ -72,7 +79,9 @@ def files(node, pattern):
 
 
 def assert_as_on_one_machine(node, folder):
-    docker("cp", f"{node}:/tmp/out", folder / "out")
+    docker("exec", node, "python", "-c", PLAIN_RUNS)
+    for name in ("out", "plain"):
+        docker("cp", f"{node}:/tmp/{name}", folder / name)
     return assert_as_plain_runs(folder)
 
 

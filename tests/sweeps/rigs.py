@@ -50,12 +50,13 @@ def records(out):
 
 
 def assert_as_plain_runs(desk):
-    """Each cell in desk/out that did not fail equals one unbroken run on this machine."""
+    """Each cell in desk/out that did not fail equals one unbroken run, made here if it is absent."""
     cells = [record for record in records(desk / "out") if not record["error"]]
     for index, record in enumerate(cells):
-        scene = fedsift.build(**record["recipe"], out=desk / f"scene-{index}")
-        plain, run = desk / f"plain-{index}", desk / "out" / record["run"]
-        fedsift.run(scene=scene, out=plain, **record["settings"])
+        plain, run = desk / "plain" / str(index), desk / "out" / record["run"]
+        if not plain.exists():
+            scene = fedsift.build(**record["recipe"], out=desk / f"scene-{index}")
+            fedsift.run(scene=scene, out=plain, **record["settings"])
         assert model_bytes(run) == model_bytes(plain)
         assert [line | {"seconds": 0} for line in metrics(run)] == [
             line | {"seconds": 0} for line in metrics(plain)

@@ -192,7 +192,7 @@ def test_health_doctor_and_status_agree_on_each_side(federation, heart):
     own = json.loads(docker("exec", client, "fedsift", "status", "/party", "--json"))
     hubs = subprocess.check_output(fedsift_command("status", federation.fed, "--json"), text=True)
 
-    assert own["connected"] is True
+    assert [(each["name"], each["connected"]) for each in own["clients"]] == [("hungarian", True)]
     assert all(name in hubs for name in NAMES)
     assert docker("exec", client, "printenv", "HTTPS_PROXY", "NO_PROXY").split() == [
         DEAD_PROXY,

@@ -14,7 +14,7 @@ Shapes = tuple[tuple[int, int], ...]  # each tensor as a matrix: its first axis,
 
 BLOCK = 1024  # numbers that share a scale
 POWER_ITERATIONS = 2
-STEP_RANK, ROUND_RANK = 4, 16  # a round's change holds many gradients
+STEP_RANK, ROUND_RANK = 8, 16  # a round's change holds many gradients
 
 
 class Codec(ABC):

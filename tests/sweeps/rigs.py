@@ -50,7 +50,7 @@ def records(out):
 
 
 def assert_as_plain_runs(desk):
-    """Each cell in desk/out that did not fail equals one unbroken run, made here if it is absent."""
+    """Each cell in desk/out that did not fail equals one unbroken run, made here if absent."""
     cells = [record for record in records(desk / "out") if not record["error"]]
     for index, record in enumerate(cells):
         plain, run = desk / "plain" / str(index), desk / "out" / record["run"]

@@ -44,9 +44,11 @@ def settings_in_key(settings: Settings) -> dict[str, Any]:
     """A setting that is newer than the release counts only where it is not at its default."""
     defaults = Settings().model_dump()
     left_out = NOT_IN_KEY | ({"init-weights"} if settings.weights_file() else set())
+    later = RELEASED["later-options"].get(settings.method, ())
+    options = ",".join(each for each in settings.method_options.split(",") if each not in later)
     return {
         name: value
-        for name, value in settings.model_dump().items()
+        for name, value in (settings.model_dump() | {"method-options": options}).items()
         if name not in left_out and (name in RELEASED["settings"] or value != defaults[name])
     }
 

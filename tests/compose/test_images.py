@@ -42,6 +42,8 @@ def test_the_default_image_has_no_cuda_and_is_under_3_gb(image, images):
 
 def test_the_image_has_the_command_and_all_that_its_verbs_import(images):
     program = "import fedsift; [getattr(fedsift, name) for name in fedsift.__all__]; "
+    if sys.version_info < (3, 14):  # the image has this Python
+        program += "import jpeg_ls; "
     program += "import gdcm, onnxscript, opacus, pyarrow, timm, transformers; print('all')"
 
     assert inside("fedsift-client", "python", "-c", program) == "all"

@@ -46,6 +46,7 @@ class Route:
         self.certificate = ""  # the coordinator's, as PEM
         self.about: About | None = None  # an older coordinator does not say
         self.clock_lead = 0.0  # seconds by which this machine is ahead of the coordinator
+        self._control: flower_private.Control | None = None
         self._found: list[Any] = []
         self._socket: socket.socket
         self._opened = ExitStack()
@@ -63,8 +64,16 @@ class Route:
         return cls(folder, host, int(port))
 
     @classmethod
-    def of_operator(cls, folder: CoordinatorFolder) -> Self:
-        return cls(folder, LOOPBACK, folder.manifest().control_port)
+    def of_operator(
+        cls, folder: CoordinatorFolder, control: flower_private.Control | None = None
+    ) -> Self:
+        """Pass the `control` that you will go on to use, so that its own connection is tried.
+
+        As nginx reloads, its earlier worker still takes connections, with the earlier certificates.
+        """
+        route = cls(folder, LOOPBACK, folder.manifest().control_port)
+        route._control = control
+        return route
 
     def close(self) -> None:
         self._opened.close()
@@ -214,9 +223,11 @@ class Route:
         )
 
     def _try_operators_key(self, folder: CoordinatorFolder) -> str:
+        control = self._control or self._opened.enter_context(
+            closing(operators_control(folder, ANSWER_SECONDS))
+        )
         try:
-            with closing(operators_control(folder, ANSWER_SECONDS)) as control:
-                return f"operator.pem is accepted. {len(control.registered())} key(s) are admitted."
+            return f"operator.pem is accepted. {len(control.registered())} key(s) are admitted."
         except httpx.HTTPStatusError as error:
             if error.response.is_server_error:
                 raise

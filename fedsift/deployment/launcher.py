@@ -17,7 +17,7 @@ from fedsift.deployment.expiry import expiry_warnings
 from fedsift.deployment.faults import FaultError
 from fedsift.deployment.flower_private import COMPLETED, Control, build_bundle
 from fedsift.deployment.folders import OPERATOR_LOCK, CoordinatorFolder
-from fedsift.deployment.journal import Serving, now
+from fedsift.deployment.journal import now
 from fedsift.deployment.mirror import Mirror
 from fedsift.deployment.run_record import RunRecord, RunState
 from fedsift.deployment.services import COLOUR
@@ -72,7 +72,7 @@ def _connected(coordinator: CoordinatorFolder, settings: Settings) -> Iterator[C
     for warning in expiry_warnings(coordinator):
         log.warning("%s", warning)
     with closing(control), locked(coordinator.runs / OPERATOR_LOCK, busy):
-        _wait_for(coordinator)
+        _wait_for(coordinator, control)
         if is_running(coordinator, LEAVE_SECONDS):
             raise InputError(f"{busy} Wait for it, or restart the coordinator to end it.")
         try:
@@ -83,11 +83,11 @@ def _connected(coordinator: CoordinatorFolder, settings: Settings) -> Iterator[C
         yield control
 
 
-def _wait_for(coordinator: CoordinatorFolder) -> None:
+def _wait_for(coordinator: CoordinatorFolder, control: Control) -> None:
     start, has_said = time.monotonic(), False
     while True:
         try:
-            return Route.of_operator(coordinator).try_all()
+            return Route.of_operator(coordinator, control).try_all()
         except FaultError as fault:
             waited = time.monotonic() - start
             is_starting = fault.code in STARTING or _is_being_served(coordinator)
@@ -100,7 +100,7 @@ def _wait_for(coordinator: CoordinatorFolder) -> None:
 
 
 def _is_being_served(coordinator: CoordinatorFolder) -> bool:
-    """`serve` loads for some seconds before it opens a port or writes a file."""
+    """`serve` loads for some seconds before it opens a port. Its journal would outlast a kill."""
     for process in psutil.process_iter(["cmdline", "cwd", "create_time"]):
         words, cwd = process.info["cmdline"] or [], process.info["cwd"] or "/"
         if words[-2:-1] != ["serve"] or not any(word.endswith("fedsift") for word in words):
@@ -109,7 +109,7 @@ def _is_being_served(coordinator: CoordinatorFolder) -> bool:
         is_ours = Path(cwd, words[-1]).resolve() in (coordinator.path, coordinator.path.parent)
         if is_ours or (is_new and words[-1] == IN_A_CONTAINER):
             return True
-    return Serving.last(coordinator.state).is_alive
+    return False
 
 
 def is_running(coordinator: CoordinatorFolder, patience: float = 0) -> bool:

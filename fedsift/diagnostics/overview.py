@@ -133,8 +133,8 @@ def of_coordinator(folder: CoordinatorFolder) -> Status:
     """From its files, and from the operator's port on loopback."""
     manifest, online, problem = folder.manifest(), None, None
     try:
-        Route.of_operator(folder).try_all()
         with closing(operators_control(folder, ANSWER_SECONDS)) as control:
+            Route.of_operator(folder, control).try_all()
             online = {node.name for node in control.registered() if node.status == ONLINE}
     except (FaultError, httpx.HTTPError) as error:
         problem = str(error)

@@ -11,6 +11,7 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler
 
 import psutil
 
@@ -64,7 +65,7 @@ class Tinyproxy:
 
 
 @contextmanager
-def serving(handle):
+def serving(handle, port=0):
     """Yield a port on which `handle` gets each connection."""
 
     def attend(connection):
@@ -76,7 +77,7 @@ def serving(handle):
             while True:
                 threading.Thread(target=attend, args=(server.accept()[0],), daemon=True).start()
 
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    with socket.create_server(("127.0.0.1", port)) as server:
         threading.Thread(target=accept, daemon=True).start()
         yield server.getsockname()[1]
         server.shutdown(socket.SHUT_RDWR)
@@ -126,6 +127,31 @@ def bad_gateway(certificate, key, clock_offset=0):
             silent(secured)
 
     context = _tls(certificate, key)
+    return handle
+
+
+def reloading(coordinator):
+    """As nginx's two workers answer after a renewal, with the worst luck for the operator.
+
+    The new one gets the first connection that makes a call, and the old one all the others.
+    """
+    accepted = []
+
+    class Worker(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            accepted.append(self)
+            self.send_response(200 if accepted[0] is self else 403)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    def handle(connection):
+        with context.wrap_socket(connection, server_side=True) as secured:
+            Worker(secured, secured.getpeername(), None)
+
+    context = _tls(coordinator.certificate, coordinator.key)
     return handle
 
 

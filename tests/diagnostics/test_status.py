@@ -12,12 +12,14 @@ from typer.testing import CliRunner
 
 import fedsift
 from client_app.ledger import Ledger
+from fed_protocol.settings import Settings
 from fedsift.cli import app
 from fedsift.deployment import journal as journals
 from fedsift.deployment import launcher
 from fedsift.deployment.journal import ERRORS_KEPT, Journal, Serving
 from fedsift_base.events import log
 from noisy_learning.privacy.accounting import Release, epsilon_of
+from tests.diagnostics.servers import reloading, serving
 from tests.loopback import set_client_options
 
 
@@ -62,6 +64,28 @@ def test_a_run_waits_for_a_coordinator_whose_command_is_still_loading(coordinato
         serve.stdout.readline()
         assert launcher._is_being_served(coordinator)
         serve.communicate(b"\n")
+
+
+def test_a_run_does_not_wait_for_a_coordinator_that_was_just_killed(coordinator, monkeypatch):
+    monkeypatch.setattr(launcher, "REACH_SECONDS", 0)  # so that no container counts
+    coordinator.state.mkdir()
+    Serving(updated=journals.now(), healthy=True).write(coordinator.state)
+
+    assert Serving.last(coordinator.state).is_alive
+    assert not launcher._is_being_served(coordinator)
+
+
+def test_a_run_goes_on_with_the_connection_that_took_its_renewed_key(coordinator):
+    with (
+        serving(reloading(coordinator), coordinator.manifest().control_port),
+        launcher._connected(coordinator, Settings()) as control,
+    ):
+        assert control.unfinished() == []
+
+
+def test_status_goes_on_with_the_connection_that_took_its_renewed_key(coordinator):
+    with serving(reloading(coordinator), coordinator.manifest().control_port):
+        assert fedsift.status(coordinator.path).problem is None
 
 
 def test_a_run_that_no_command_follows_is_found(coordinator, train):

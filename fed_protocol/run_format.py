@@ -84,7 +84,7 @@ class RunConfig(Manifest):
             backbone=job.backbone,
             probe=job.probe,
             splines=job.splines,
-            settings=job.settings.model_dump(exclude={"force"}),
+            settings=job.settings.stored(),
             on=on,
             scene_checksum=scene_checksum,
             trained_on={shard.manifest.name: shard.inputs_checksum for shard in shards},
@@ -94,7 +94,7 @@ class RunConfig(Manifest):
 
     def resumed(self, job: "Job", on: str) -> Self:
         """The config once `job` has taken this run up again."""
-        settings, resolved = job.settings.model_dump(exclude={"force"}), self.resolved
+        settings, resolved = job.settings.stored(), self.resolved
         changes = {"settings": settings, "on": on, "resolved": _resolved(job, on, resolved)}
         return self.model_copy(update=changes)
 

@@ -116,6 +116,10 @@ class Settings(Options):
         """The settings that were set, as against left at their defaults."""
         return self.model_dump(exclude_unset=True)
 
+    def stored(self) -> dict[str, Any]:
+        """The settings as `run` takes them back. It refuses epsilon 0, which reads as private."""
+        return self.model_dump(exclude={"force"} if self.epsilon else {"force", "epsilon"})
+
     def run_folder(self) -> Path:
         if not self.out:
             raise InputError("No run folder was given. Pass --out.")

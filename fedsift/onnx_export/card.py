@@ -135,8 +135,9 @@ def _sizes_in_scene(config: RunConfig) -> dict[str, int]:
 
 def _settings(job: Job) -> dict[str, Any]:
     """Those that shaped the model."""
-    settings = job.settings.model_dump(exclude={"force"}) | {"model": job.blueprint().name}
+    settings = job.settings.stored() | {"model": job.blueprint().name}
     settings["init-weights"] = Path(job.settings.init_weights).name
     idle = LEFT_OUT.union(IDLE_IN_LBFGS if job.settings.strategy == "lbfgs" else ())
     idle |= set() if job.probe else {"fine-tune-blocks"}
+    idle |= set() if job.settings.epsilon else {"delta"}
     return {name: value for name, value in settings.items() if name not in idle and value != ""}

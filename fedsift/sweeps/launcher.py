@@ -53,7 +53,7 @@ def _sweep_spec(cells: list[Cell], sweep: Path, address: str | None, workers: in
                 run=cell.run,
                 scene=cell.scene.folder,
                 checksum=cell.scene.checksum,
-                settings=settings.model_dump(),
+                settings=settings.stored(),
                 code=code,
                 own_code=own_code,
                 weights=settings.weights_file(),

@@ -108,10 +108,7 @@ def _train(cell: CellSpec, scene: Path, run: Path) -> None:
         movable = settings.model_dump(include={"workers", "timeout", "tensorboard"})
         fedsift.resume(run, on="local", scene=scene, **movable)
     else:
-        given = cell.settings | {"scene": scene, "out": run}
-        if not settings.epsilon:
-            given.pop("epsilon", None)  # `run` refuses a 0, lest it be meant as perfect privacy
-        fedsift.run(**given)
+        fedsift.run(**cell.settings | {"scene": scene, "out": run})
 
 
 def _fetch(files: CellFiles, folder: Path) -> None:

@@ -15,13 +15,14 @@ import torch
 from safetensors.torch import load_file
 
 import fedsift
+from fed_protocol.run_format import RunConfig
 from fed_protocol.settings import Settings
 from fedsift.deployment.flower_private import build_bundle
 from fedsift.reviewing.journal import open_journal
 from fedsift.reviewing.ranking import gather_evidence
 from fedsift.reviewing.results import write_results
 from fedsift.reviewing.session import Session
-from fedsift.sweeps.cache_keys import released_modules
+from fedsift.sweeps.cache_keys import released_modules, settings_in_key
 from noisy_data.storage.shard import open_shard
 from tests.loopback import Loopback
 from tests.onnx_export.runtime import exported, table_inputs
@@ -86,6 +87,10 @@ def assert_same_run(run, released, tolerance=0):
         assert line["train_loss"] == pytest.approx(was["train_loss"])
 
 
+def sweep_key(run):
+    return settings_in_key(Settings.parse(RunConfig.read(run).settings))
+
+
 def is_as_released(name):
     """released.toml says which methods' results were changed on purpose."""
     settings = Settings.parse(program.SEEDED[name])
@@ -102,6 +107,19 @@ def test_the_same_seed_gives_the_same_weights(stored, name, tmp_path):
     # Format 1's release averaged frozen weights at every step, and rounding moved them.
     had_drifted = name in ("chunked-frozen", "semi-centralized-frozen")
     assert_same_run(tmp_path / "run", stored / "seeded" / name, 1e-6 if had_drifted else 0)
+    # If this fails, list the method's new option in released.toml, or sweeps run their cells again.
+    assert sweep_key(tmp_path / "run") == sweep_key(stored / "seeded" / name)
+
+
+def test_the_settings_in_a_runs_config_can_be_run_again(stored, tmp_path):
+    run = released = stored / "seeded" / "gce"
+
+    for again in (tmp_path / "from-the-releases", tmp_path / "from-todays"):
+        settings = json.loads((run / "config.json").read_text())["settings"]
+        fedsift.run(**settings | {"out": again})
+        run = again
+
+    assert_same_run(run, released)
 
 
 @pytest.mark.parametrize("name", program.STOPPED)

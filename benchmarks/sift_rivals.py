@@ -6,6 +6,7 @@ from itertools import product
 from statistics import mean
 
 from benchmarks.cells import arguments, cell, scene, table
+from noisy_learning import methods
 
 METHODS: dict[str, dict[str, object]] = {
     "sift": {"method": "sift"},
@@ -14,7 +15,7 @@ METHODS: dict[str, dict[str, object]] = {
         for option in ("merge=false", "precondition=false")
     },
     "control": {"lr": 0.05, "lr-schedule": "cosine"},  # `ce` with sift's schedule
-    **{name: {"method": name} for name in ("ce", "sce", "gce", "coteaching", "m-dyr-h", "feddiv")},
+    **{name: {"method": name} for name in methods.METHODS},
 }
 PARTITIONS = ["noniid-#label=3", "noniid-labeldir=0.1"]
 NOISES = ["global-asym=0.4", "local-sym=0.3,0.5"]

@@ -62,7 +62,8 @@ class Job(BaseModel, frozen=True):
             raise InputError(f"The method '{name}' must define loss().")
         options = parse_options(kind.Options, self.settings.method_options, name)
         strategy, architecture = self.settings.strategy, lambda: self.blueprint().architecture()
-        return kind(options, Setup(self.model_task, strategy, self.stepwise, architecture))
+        epochs = self.settings.local_epochs
+        return kind(options, Setup(self.model_task, strategy, self.stepwise, architecture, epochs))
 
     def simulation_grid(self) -> str:
         if self.settings.grid != "auto":

@@ -70,12 +70,14 @@ class Setup:
         strategy: Its name.
         stepwise: Whether clients return gradients of chunks, not models trained for epochs.
         architecture: Call it for an untrained model, to learn its layers from.
+        local_epochs: Passes over a shard in a round.
     """
 
     task: Task
     strategy: str
     stepwise: bool
     architecture: Callable[[], nn.Module] = nn.Identity
+    local_epochs: int = 1
 
     @property
     def classes(self) -> int:

@@ -15,7 +15,7 @@ from noisy_learning.data.samples import Batch, Samples
 from noisy_learning.label_quality.skill import agreement, skill_of, wrong_share
 from noisy_learning.methods.base import Method, Moment, Progress, State, Summaries
 from noisy_learning.methods.helpers import preconditioning
-from noisy_learning.methods.helpers.preconditioning import InputMoments, layers_of
+from noisy_learning.methods.helpers.preconditioning import InputMoments, layers_of, tuning_for
 from noisy_learning.methods.helpers.reports import HUGE, NOISE_RATE, latest, remember
 from noisy_learning.methods.helpers.schedules import warm_up_rounds
 
@@ -37,6 +37,9 @@ RULED_OUT = -1e4  # finite, so that it can be interpolated
 SCARCE = 0.25  # a class's size elsewhere, against the samples here that carry its label
 SCARCE_VOTE = 1.25  # what such a label counts in a vote
 FEWEST_PROBED_A_CLASS = 50
+FIRST_PROBE = 512  # samples for a client's own moments
+SURENESS = 6  # in a short run, the power of its confidence by which a prediction counts
+SHORT_RUNS = (10, 30)  # planned passes, over which fast steps give way to slow ones
 SHARPEN_FROM = 0.3  # share of the training
 TRUSTED_SKILLS = (0.68, 0.8)  # over which the model comes to overrule labels
 EVEN_MIXES = (0.6, 0.9)  # the effective share of the classes, over which evenness rises
@@ -75,9 +78,9 @@ class Sift(Method):
         presence = shares.sum(1) + ABSENT_CLASS / self.setup.classes
         presence = torch.zeros_like(presence) if self.setup.stepwise else presence.log()
         evidence = shares.T.log().clamp_min(RULED_OUT).contiguous()
-        if MOMENTS in moment.advice:
-            pooled = torch.tensor(moment.advice[MOMENTS], device=samples.device)
-            matrices = preconditioning.preconditioners(layers_of(model), pooled)
+        if (moments := self._moments_to_step_by(model, samples, moment)) is not None:
+            tuning = tuning_for(self._speed(moment))
+            matrices = preconditioning.preconditioners(layers_of(model), moments, tuning)
             kept |= {f"{PRECONDITIONER}.{k}": matrix for k, matrix in enumerate(matrices)}
             kept |= {MOMENTS: state[MOMENTS]} if MOMENTS in state else {}
         return kept | {EVIDENCE: evidence, PRESENCE: presence, EVENNESS: _evenness(presence)}
@@ -100,14 +103,16 @@ class Sift(Method):
 
     def adjust_gradient(self, model: nn.Module, state: State, moment: Moment) -> None:
         if matrices := [each for name, each in state.items() if name.startswith(PRECONDITIONER)]:
-            preconditioning.precondition(layers_of(model), matrices)
+            tuning = tuning_for(self._speed(moment))
+            preconditioning.precondition(layers_of(model), matrices, tuning)
 
     def adjust_update(self, model: nn.Module, state: State, moment: Moment) -> None:
         # A client that is not in the sum would take more than the whole of it.
         if self.options.merge and moment.advice.get(EVERYONE) and MOMENTS in state:
             pooled = torch.tensor(moment.advice[MOMENTS], device=state[MOMENTS].device)
             layers, starts = layers_of(model), layers_of(moment.global_model())
-            preconditioning.weigh_update(layers, starts, state[MOMENTS], pooled)
+            tuning = tuning_for(self._speed(moment))
+            preconditioning.weigh_update(layers, starts, state[MOMENTS], pooled, tuning)
 
     def summarise(
         self, model: nn.Module, samples: Samples, state: State, moment: Moment
@@ -127,8 +132,7 @@ class Sift(Method):
         if rounds_trained < warm_up_rounds(self.options.warm_up, moment):
             return kept, summary
 
-        pairs = logits.argmax(1) * classes + labels
-        seen = pairs.bincount(minlength=classes**2).view(classes, classes).float()
+        seen = label_table(logits, labels, SURENESS * self._speed(moment))
         others = self._at_other_clients(state, moment, len(indices) / len(samples))
         counts = by_majority(seen, others) if self.options.majority else seen
         labelled = self._label_counts(samples)
@@ -176,6 +180,22 @@ class Sift(Method):
         with torch.random.fork_rng(devices=[]):  # building a model draws numbers
             return preconditioning.moment_count(layers_of(self.setup.architecture()))
 
+    def _speed(self, moment: Moment) -> float:
+        """1 in a short run, whose model must learn fast, and 0 where that would memorise."""
+        passes = moment.rounds * self.setup.local_epochs
+        return float(np.interp(passes, SHORT_RUNS, (1, 0))) if self._moment_count else 0.0
+
+    def _moments_to_step_by(
+        self, model: nn.Module, samples: Samples, moment: Moment
+    ) -> Tensor | None:
+        """The pooled ones, or in a short run the client's own until there are any."""
+        if MOMENTS in moment.advice:
+            return torch.tensor(moment.advice[MOMENTS], device=samples.device)
+        if not self._speed(moment):
+            return None
+        indices = torch.randperm(len(samples))[:FIRST_PROBE].to(samples.device)
+        return self._probed(model, samples, indices)[1].get(MOMENTS)
+
     def _probed(self, model: nn.Module, samples: Samples, indices: Tensor) -> tuple[Tensor, State]:
         """The logits, and from the same pass the moments, if they are wanted."""
         if not self._moment_count or len(indices) < preconditioning.FEWEST_SAMPLES:
@@ -205,6 +225,21 @@ def _evenness(presence: Tensor) -> Tensor:
     effective: Tensor = torch.special.entr(presence.softmax(0)).sum().exp() / len(presence)
     low, high = EVEN_MIXES
     return ((effective - low) / (high - low)).clamp(0, 1)
+
+
+def label_table(logits: Tensor, labels: Tensor, sureness: float) -> Tensor:
+    """Count predicted classes against labels. In each class, sure predictions count for more.
+
+    Where the model hesitates, a label that differs is more often right than a sign of noise.
+    """
+    classes = logits.shape[1]
+    pairs = logits.argmax(1) * classes + labels
+    seen = pairs.bincount(minlength=classes**2).view(classes, classes).float()
+    if not sureness:
+        return seen
+    weights = logits.float().softmax(1).amax(1) ** sureness
+    sure = weights.new_zeros(classes**2).index_add_(0, pairs, weights).view(classes, classes)
+    return nn.functional.normalize(sure, p=1, eps=1e-30) * seen.sum(1, keepdim=True)
 
 
 def by_majority(counts: Tensor, others: Tensor | None = None) -> Tensor:

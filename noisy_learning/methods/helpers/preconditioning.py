@@ -5,7 +5,7 @@ as one array of lower triangles, which adds up over clients.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,9 +17,21 @@ Layer = nn.Linear | nn.Conv2d
 WIDEST = 1024  # inputs of a layer, since a matrix of that side is inverted
 MOST_MOMENTS = 2  # for each parameter, which bounds the added traffic
 FEWEST_SAMPLES = 32  # to take moments from; a convolution takes no more of a batch
-STEP_DAMPING, MERGE_DAMPING = 1.0, 0.1  # in mean eigenvalues
-GAIN = 8.0  # of a step along inputs that hardly vary
-LONGEST_GRADIENT = 1.0
+
+
+class Tuning(NamedTuple):
+    gain: float  # of a step along inputs that hardly vary
+    longest_gradient: float
+    step_damping: float  # in mean eigenvalues, as is the next
+    merge_damping: float
+
+
+SLOW, FAST = Tuning(8.0, 1.0, 1.0, 0.1), Tuning(30.0, 2.0, 0.1, 0.01)
+
+
+def tuning_for(speed: float) -> Tuning:
+    """From `SLOW` at 0 to `FAST` at 1, by equal factors."""
+    return Tuning(*(a ** (1 - speed) * b**speed for a, b in zip(SLOW, FAST, strict=True)))
 
 
 def layers_of(model: nn.Module) -> list[Layer]:
@@ -73,27 +85,27 @@ class InputMoments(TorchFunctionMode):
         return torch.cat(triangles)
 
 
-def preconditioners(layers: Sequence[Layer], pooled: Tensor) -> list[Tensor]:
+def preconditioners(layers: Sequence[Layer], pooled: Tensor, tuning: Tuning) -> list[Tensor]:
     """For each layer, what shortens a step along its strong inputs and lengthens the rest."""
     matrices = []
     for layer, moments in zip(layers, _unpacked(layers, pooled), strict=True):
-        damping = STEP_DAMPING * moments.diagonal().mean()
-        matrices.append(GAIN * torch.linalg.inv_ex(moments / damping + _identity(layer)).inverse)
+        damped = moments / (tuning.step_damping * moments.diagonal().mean()) + _identity(layer)
+        matrices.append(tuning.gain * torch.linalg.inv_ex(damped).inverse)
     return matrices
 
 
-def precondition(layers: Sequence[Layer], matrices: Sequence[Tensor]) -> None:
+def precondition(layers: Sequence[Layer], matrices: Sequence[Tensor], tuning: Tuning) -> None:
     """Multiply each layer's gradient by its matrix, and clip them as one."""
     gradients: list[Any] = [(layer.weight.grad, layer.bias.grad) for layer in layers]  # type: ignore[union-attr]
     steps = [_joined(*own) @ matrix for own, matrix in zip(gradients, matrices, strict=True)]
     length = torch.stack([step.norm() for step in steps]).norm()
-    shrinking = LONGEST_GRADIENT / length.clamp_min(LONGEST_GRADIENT)
+    shrinking = tuning.longest_gradient / length.clamp_min(tuning.longest_gradient)
     for (weight, bias), step in zip(gradients, steps, strict=True):
         _write(step * shrinking, weight, bias)
 
 
 def weigh_update(
-    layers: Sequence[Layer], starts: Sequence[Layer], own: Tensor, pooled: Tensor
+    layers: Sequence[Layer], starts: Sequence[Layer], own: Tensor, pooled: Tensor, tuning: Tuning
 ) -> None:
     """Scale the change since `starts`, in each direction, by this client's share of the inputs.
 
@@ -103,7 +115,7 @@ def weigh_update(
     means = _unpacked(layers, pooled)
     moments = zip(_unpacked(layers, own, means), means, strict=True)
     for layer, start, (mine, everyones) in zip(layers, starts, moments, strict=True):
-        damping = MERGE_DAMPING * everyones.diagonal().mean() * _identity(layer)
+        damping = tuning.merge_damping * everyones.diagonal().mean() * _identity(layer)
         before = _joined(start.weight, start.bias)
         weighed = (_joined(layer.weight, layer.bias) - before) @ (mine + damping)
         change = torch.linalg.solve_ex(everyones + damping, weighed, left=False).result

@@ -6,12 +6,14 @@ import torch
 from torch import nn
 
 import fedsift
+from fed_protocol.settings import Settings
 from noisy_learning.methods.base import Progress
 from noisy_learning.methods.helpers import preconditioning
-from noisy_learning.methods.helpers.preconditioning import InputMoments, layers_of
+from noisy_learning.methods.helpers.preconditioning import FAST, SLOW, InputMoments, layers_of
 from noisy_learning.models.cnn import CNN
 from noisy_learning.models.mlp import MLP
-from tests.noisy_learning.methods.rigs import make
+from server_app.runner.preflight import make_plan
+from tests.noisy_learning.methods.rigs import Held, at, make
 from tests.support import metrics
 
 
@@ -71,26 +73,26 @@ def test_a_step_is_divided_by_the_damped_moments_and_clipped(size):
     layer, inputs = nn.Linear(3, 2), torch.randn(50, 3) + 2
     (size * layer(inputs).square().mean()).backward()
     moments = with_ones(inputs).T @ with_ones(inputs) / 50
-    damped = moments / moments.diagonal().mean() + torch.eye(4)
-    step = 8 * joined(layer.weight.grad, layer.bias.grad) @ damped.inverse()
+    damped = moments / (0.1 * moments.diagonal().mean()) + torch.eye(4)
+    step = 30 * joined(layer.weight.grad, layer.bias.grad) @ damped.inverse()
 
-    matrices = preconditioning.preconditioners([layer], 7 * moments_of(layer, inputs))
-    preconditioning.precondition([layer], matrices)
+    matrices = preconditioning.preconditioners([layer], 7 * moments_of(layer, inputs), FAST)
+    preconditioning.precondition([layer], matrices, FAST)
 
-    expected = step if size < 1 else step / step.norm()
+    expected = step if size < 1 else 2 * step / step.norm()
     torch.testing.assert_close(joined(layer.weight.grad, layer.bias.grad), expected)
 
 
 @torch.no_grad()
-def test_the_average_of_weighed_updates_repeats_each_clients_outputs(monkeypatch):
-    monkeypatch.setattr(preconditioning, "MERGE_DAMPING", 0.0)
+def test_the_average_of_weighed_updates_repeats_each_clients_outputs():
+    undamped = SLOW._replace(merge_damping=0.0)
     start, trained = nn.Linear(3, 2), [nn.Linear(3, 2), nn.Linear(3, 2)]
     inputs = [torch.randn(30, 3) + 1, torch.randn(90, 3) - 1]
     outputs = torch.cat([layer(rows) for layer, rows in zip(trained, inputs, strict=True)])
     own = [moments_of(start, rows) for rows in inputs]
 
     for layer, mine in zip(trained, own, strict=True):
-        preconditioning.weigh_update([layer], [start], mine, 30 * own[0] + 90 * own[1])
+        preconditioning.weigh_update([layer], [start], mine, 30 * own[0] + 90 * own[1], undamped)
 
     first, second = (joined(layer.weight, layer.bias) for layer in trained)
     best = torch.linalg.lstsq(with_ones(torch.cat(inputs)), outputs).solution.T
@@ -104,7 +106,7 @@ def test_a_client_that_told_nothing_keeps_its_update(others):
     before = deepcopy(layer)
     own, pooled = (moments_of(start, torch.randn(rows, 3)) for rows in (2, others))
 
-    preconditioning.weigh_update([layer], [start], own, pooled)
+    preconditioning.weigh_update([layer], [start], own, pooled, SLOW)
 
     torch.testing.assert_close(layer.state_dict(), before.state_dict())
 
@@ -119,6 +121,31 @@ def test_updates_are_weighed_only_after_a_round_with_all_clients(sizes, everyone
 
     assert method.advice("a", memory)["everyone"] == everyone
     assert "moments" not in method.advice("a", method.advise({}, sizes, memory, Progress(2, 2)))
+
+
+@torch.no_grad()
+def test_only_a_short_run_begins_with_a_clients_own_moments():
+    method, held = make("sift"), Held(torch.randn(40, 3) + 1, torch.arange(40) % 3)
+    method._moment_count = 10
+    model = nn.Sequential(nn.Flatten(), nn.Linear(3, 3))
+
+    state = method.prepare(model, held, {}, at(1, 10))
+
+    moments = moments_of(model, held.inputs)
+    (own,) = preconditioning.preconditioners(layers_of(model), moments, FAST)
+    torch.testing.assert_close(state["preconditioner.0"], own, atol=1e-3, rtol=1e-3)
+    assert "preconditioner.0" not in method.prepare(model, held, {}, at(1, 30))
+
+
+@pytest.mark.parametrize(
+    ("rounds", "epochs", "gain"),
+    [(3, 1, 30), (10, 1, 30), (10, 2, 240**0.5), (10, 5, 8), (30, 1, 8)],
+)
+def test_steps_shorten_with_the_planned_passes(small_scene, rounds, epochs, gain):
+    settings = {"method": "sift", "model": "mlp", "rounds": rounds, "local-epochs": epochs}
+    method = make_plan(Settings.parse({"scene": small_scene, **settings})).job.method()
+
+    assert preconditioning.tuning_for(method._speed(at(1, rounds))).gain == pytest.approx(gain)
 
 
 def test_it_cures_drift_and_works_from_masked_sums(train, tmp_path):

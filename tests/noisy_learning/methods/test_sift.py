@@ -6,7 +6,7 @@ import torch
 
 import fedsift
 from noisy_learning.methods.base import Progress
-from noisy_learning.methods.sift import by_majority
+from noisy_learning.methods.sift import by_majority, label_table
 from tests.noisy_learning.methods.rigs import Echo, Held, at, learnt_shard, make, softmax, value
 from tests.support import metrics
 
@@ -163,3 +163,13 @@ def test_it_beats_cross_entropy_with_the_same_schedule_and_knows_the_noise(train
         for client in fedsift.inspect(scene).clients
     ]
     assert np.mean(errors) < 0.05
+
+
+@pytest.mark.parametrize(("sureness", "weight"), [(0, 1), (2, (0.6 / 0.9) ** 2)])
+def test_a_hesitant_prediction_counts_for_less_and_its_class_keeps_its_size(sureness, weight):
+    logits = torch.tensor([[0.9, 0.05, 0.05], [0.6, 0.3, 0.1], [0.3, 0.4, 0.3]]).log()
+
+    table = label_table(logits, torch.tensor([0, 1, 1]), sureness)
+
+    first = [2 / (1 + weight), 2 * weight / (1 + weight), 0]
+    np.testing.assert_allclose(table, [first, [0, 1, 0], [0, 0, 0]], rtol=1e-5)

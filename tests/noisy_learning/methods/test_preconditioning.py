@@ -69,17 +69,20 @@ def test_a_layer_with_fewer_rows_than_inputs_tells_nothing(rows, is_told):
 
 
 @pytest.mark.parametrize("size", [1e-3, 1e3])
-def test_a_step_is_divided_by_the_damped_moments_and_clipped(size):
+@pytest.mark.parametrize(
+    ("tuning", "damping", "gain", "longest"), [(SLOW, 1, 8, 1), (FAST, 0.1, 30, 2)]
+)
+def test_a_step_is_divided_by_the_damped_moments_and_clipped(size, tuning, damping, gain, longest):
     layer, inputs = nn.Linear(3, 2), torch.randn(50, 3) + 2
     (size * layer(inputs).square().mean()).backward()
     moments = with_ones(inputs).T @ with_ones(inputs) / 50
-    damped = moments / (0.1 * moments.diagonal().mean()) + torch.eye(4)
-    step = 30 * joined(layer.weight.grad, layer.bias.grad) @ damped.inverse()
+    damped = moments / (damping * moments.diagonal().mean()) + torch.eye(4)
+    step = gain * joined(layer.weight.grad, layer.bias.grad) @ damped.inverse()
 
-    matrices = preconditioning.preconditioners([layer], 7 * moments_of(layer, inputs), FAST)
-    preconditioning.precondition([layer], matrices, FAST)
+    matrices = preconditioning.preconditioners([layer], 7 * moments_of(layer, inputs), tuning)
+    preconditioning.precondition([layer], matrices, tuning)
 
-    expected = step if size < 1 else 2 * step / step.norm()
+    expected = step if size < 1 else longest * step / step.norm()
     torch.testing.assert_close(joined(layer.weight.grad, layer.bias.grad), expected)
 
 
